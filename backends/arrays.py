@@ -1,0 +1,160 @@
+"""Moves arrays to and from each framework. A framework is imported only when a backend asks for it."""
+
+import re
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from convspec.backends.layouts import Placement
+from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.precision import Array
+
+
+class NoGradientError(Exception):
+    """Automatic differentiation cannot see through the function."""
+
+
+def require(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        reason = "is not installed" if error.name == module else f"cannot be imported ({str(error).strip()[:200]})"
+        raise ConvspecError(f"{module} {reason}; install convspec with its [{extra}] extra") from None
+
+
+class NumpyArrays:
+    """The base: the other frameworks override what differs."""
+
+    has_layouts = True
+
+    def __init__(self) -> None:
+        self.xp: Any = np
+        self.array_type: Any = np.ndarray
+
+    def prepare(self, dtype: str) -> None:
+        """Called before each case."""
+
+    def upload(self, values: Array) -> Any:
+        return self.xp.array(values)
+
+    def view(self, memory: Any, shape: tuple[int, ...], place: Placement) -> Any:
+        strides = tuple(stride * memory.itemsize for stride in place.strides)
+        return self.xp.lib.stride_tricks.as_strided(memory[place.offset :], shape, strides)
+
+    def download(self, array: Any) -> Array:
+        return np.asarray(array)
+
+    def wait(self, results: Any = None) -> None:
+        """Returns once the whole device is idle."""
+
+    def differentiate(self, function: Callable[..., Any], inputs: Mapping[str, Any], grad: Any) -> dict[str, Any]:
+        raise NoGradientError("it has no backward function")
+
+
+class CupyArrays(NumpyArrays):
+    def __init__(self) -> None:
+        self.xp = require("cupy", "cuda13] or [cuda12")
+        self.array_type = self.xp.ndarray
+        try:
+            self.xp.cuda.runtime.getDeviceCount()
+        except RuntimeError as error:
+            raise ConvspecError(f"CuPy finds no usable GPU ({error}); it needs an NVIDIA card and driver") from None
+
+    def download(self, array: Any) -> Array:
+        return np.asarray(array.get())
+
+    def wait(self, results: Any = None) -> None:
+        self.xp.cuda.runtime.deviceSynchronize()
+
+
+class TorchArrays(NumpyArrays):
+    def __init__(self, device: str) -> None:
+        self.torch = require("torch", "torch")
+        self.array_type = self.torch.Tensor
+        try:
+            self.device = self.torch.zeros(1, device=device).device
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise ConvspecError(f"PyTorch cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
+
+    def upload(self, values: Array) -> Any:
+        if values.dtype == ml_dtypes.bfloat16:
+            return self.upload(values.view(np.int16)).view(self.torch.bfloat16)
+        return self.torch.tensor(values, device=self.device)
+
+    def view(self, memory: Any, shape: tuple[int, ...], place: Placement) -> Any:
+        return memory.as_strided(shape, place.strides, place.offset)
+
+    def download(self, array: Any) -> Array:
+        if array.dtype == self.torch.bfloat16:
+            return self.download(array.detach().view(self.torch.int16)).view(ml_dtypes.bfloat16)
+        return np.asarray(array.numpy(force=True))
+
+    def wait(self, results: Any = None) -> None:
+        if self.device.type != "cpu":
+            self.torch.accelerator.synchronize(self.device)
+
+    def differentiate(self, function: Callable[..., Any], inputs: Mapping[str, Any], grad: Any) -> dict[str, Any]:
+        leaves = {name: tensor.detach().requires_grad_() for name, tensor in inputs.items()}
+        try:
+            with self.torch.enable_grad():
+                output = function(**leaves)
+        except Exception as error:
+            raise NoGradientError(f"it refuses tensors that require gradients ({_first_line(error)})") from error
+        if not output.requires_grad:
+            raise NoGradientError("its output is not connected to autograd")
+        try:
+            gradients = self.torch.autograd.grad(output, list(leaves.values()), grad, allow_unused=True)
+        except RuntimeError as error:
+            if re.search("derivative for .* is not implemented|no autograd formula|must implement either", str(error)):
+                raise NoGradientError(f"it has no autograd formula ({_first_line(error)})") from error
+            raise
+        if all(gradient is None for gradient in gradients):
+            raise NoGradientError("its output is not connected to its inputs")
+        return {
+            name: self.torch.zeros_like(leaf) if gradient is None else gradient
+            for (name, leaf), gradient in zip(leaves.items(), gradients)
+        }
+
+
+class JaxArrays(NumpyArrays):
+    has_layouts = False
+
+    def __init__(self) -> None:
+        self.jax = require("jax", "jax")
+        self.xp, self.array_type = self.jax.numpy, self.jax.Array
+        self._always_64_bit = self.jax.config.jax_enable_x64
+
+    def prepare(self, dtype: str) -> None:
+        # Left on, 64-bit mode would turn a float32 kernel's default arrays, and so its results, into float64.
+        self.jax.config.update("jax_enable_x64", self._always_64_bit or dtype == "float64")
+
+    def download(self, array: Any) -> Array:
+        # Outside 64-bit mode JAX has no int64.
+        return np.asarray(array, np.int64 if array.dtype == np.int32 else None)
+
+    def wait(self, results: Any = None) -> None:
+        self.jax.block_until_ready(results)
+
+    def differentiate(self, function: Callable[..., Any], inputs: Mapping[str, Any], grad: Any) -> dict[str, Any]:
+        try:
+            _, pull_back = self.jax.vjp(lambda leaves: function(**leaves), dict(inputs))
+        except Exception as error:
+            raise NoGradientError(f"JAX cannot differentiate it ({_first_line(error)})") from error
+        return dict(pull_back(grad)[0])
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0][:160]
+
+
+def arrays_named(name: str) -> NumpyArrays:
+    kinds = {"numpy": NumpyArrays, "cupy": CupyArrays, "jax": JaxArrays}
+    framework, _, device = name.partition(":")
+    if framework == "torch":
+        return TorchArrays(device or "cpu")
+    if name not in kinds:
+        raise ConvspecError(f"ARRAYS cannot be {name!r}. {suggest(name, [*kinds, 'torch', 'torch:cuda'])}")
+    return kinds[name]()

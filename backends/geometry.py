@@ -1,0 +1,30 @@
+"""Output sizes, worked out apart from the spec so that the built-in backends' agreement with it is evidence."""
+
+Sizes = tuple[int, ...]
+
+
+def spans(kernel: Sizes, dilation: Sizes) -> Sizes:
+    """The length of input that each window covers."""
+    return tuple((k - 1) * d + 1 for k, d in zip(kernel, dilation))
+
+
+def window_counts(size: Sizes, kernel: Sizes, stride: Sizes, before: Sizes, after: Sizes, dilation: Sizes) -> Sizes:
+    return tuple(
+        len(range(-p, length + e - span + 1, s))
+        for length, span, s, p, e in zip(size, spans(kernel, dilation), stride, before, after)
+    )
+
+
+def pooled_size(size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool) -> Sizes:
+    after = tuple(p + ceil_mode * (s - 1) for p, s in zip(padding, stride))
+    counts = window_counts(size, kernel, stride, padding, after, dilation)
+    # A last window that starts past the input is dropped.
+    return tuple(m - (ceil_mode and (m - 1) * s - p >= length) for m, s, p, length in zip(counts, stride, padding, size))
+
+
+def uncropped_size(size: Sizes, kernel: Sizes, stride: Sizes, dilation: Sizes, output_padding: Sizes) -> Sizes:
+    """The size of a transposed convolution before its padding is cut off."""
+    return tuple(
+        (length - 1) * s + span + extra
+        for length, s, span, extra in zip(size, stride, spans(kernel, dilation), output_padding)
+    )

@@ -1,0 +1,54 @@
+"""The ways a tensor may lie in memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from convspec.spec.precision import Array
+
+CONTIGUOUS = "contiguous"
+LAYOUTS = (CONTIGUOUS, "channels_last", "transposed", "sliced", "padded", "offset", "broadcast")
+
+# In elements. It keeps the start aligned to 256 bytes in every dtype, as an allocator would.
+_MARGIN = 128
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Strides and offset, in elements."""
+
+    strides: tuple[int, ...]
+    offset: int
+
+
+def placement(shape: tuple[int, ...], layout: str) -> Placement:
+    order = list(range(len(shape)))
+    if layout == "channels_last" and len(shape) > 2:
+        order.append(order.pop(1))
+    elif layout == "transposed":
+        order[-2:] = order[-2:][::-1]
+    strides, step = [0] * len(shape), 2 if layout == "sliced" else 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= max(shape[axis], 1) + (layout == "padded")
+    if layout == "broadcast":
+        strides[0] = 0
+    return Placement(tuple(strides), int(layout == "offset"))
+
+
+def feasible_layout(values: Array, layout: str) -> str:
+    """`layout`, or contiguous where it would be no different or cannot hold these values."""
+    if layout == CONTIGUOUS or values.size == 0 or (layout == "broadcast" and (values != values[:1]).any()):
+        return CONTIGUOUS
+    return CONTIGUOUS if placement(values.shape, layout) == placement(values.shape, CONTIGUOUS) else layout
+
+
+def lay_out(values: Array, layout: str) -> tuple[Array, Placement]:
+    """Flat memory that holds the values. The rest of it is poisoned, so that a stray read or write shows."""
+    place = placement(values.shape, layout)
+    start = _MARGIN + place.offset
+    span = sum(max(size - 1, 0) * stride for size, stride in zip(values.shape, place.strides)) + 1
+    memory = np.full(start + span + _MARGIN, -(2**40) if values.dtype.kind == "i" else np.nan, values.dtype)
+    as_strided(memory[start:], values.shape, [stride * memory.itemsize for stride in place.strides])[...] = values
+    return memory, Placement(place.strides, start)

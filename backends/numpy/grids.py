@@ -1,0 +1,77 @@
+"""Affine grids, and sampling at a grid."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from convspec.backends.geometry import Sizes
+from convspec.backends.numpy.sampling import Sampler, Taps, cubic_taps, from_rows, linear_taps, nearest_taps, to_rows
+from convspec.spec.precision import Array
+
+
+def _homogeneous_points(size: Sizes, align_corners: bool, dtype: np.dtype[Any]) -> Array:
+    points = np.ones((*size, len(size) + 1), dtype)
+    for axis, length in enumerate(size):
+        end = 1 if align_corners and length > 1 else 1 - 1 / length
+        np.moveaxis(points[..., len(size) - 1 - axis], axis, -1)[...] = np.linspace(-end, end, length)
+    return points.reshape(-1, len(size) + 1)
+
+
+def affine_grid(theta: Array, size: Sizes, align_corners: bool) -> Array:
+    grid = _homogeneous_points(size, align_corners, theta.dtype) @ theta.mT
+    return np.reshape(grid, (len(theta), *size, len(size)))
+
+
+def affine_grid_backward(grad: Array, theta: Array, size: Sizes, align_corners: bool) -> dict[str, Array]:
+    points = _homogeneous_points(size, align_corners, theta.dtype)
+    return {"theta": grad.reshape(len(theta), prod(size), len(size)).mT @ points}
+
+
+def _pad_position(position: Array, length: int, padding_mode: str, align_corners: bool) -> tuple[Array, Any]:
+    """The padded position, and its derivative by the unpadded one."""
+    if padding_mode == "zeros":
+        return position, 1
+    direction: Any = 1
+    if padding_mode == "reflection":
+        low, span = (0, length - 1) if align_corners else (-0.5, length)
+        phase = (position - low) % (2 * span or 1)
+        direction = np.where(phase < span, np.int8(1), np.int8(-1))
+        position = low + np.minimum(phase, 2 * span - phase)
+    return np.clip(position, 0, length - 1), direction * ((position > 0) & (position < length - 1))
+
+
+def _axis_taps(component: Array, length: int, mode: str, padding_mode: str, align_corners: bool) -> Taps:
+    scale = (length - 1 if align_corners else length) / 2
+    position = component.reshape(-1) * scale + (length - 1) / 2
+    if mode == "bicubic":
+        taps, direction = cubic_taps(position), 1
+        padded, _ = _pad_position(taps.index, length, padding_mode, align_corners)
+        taps = replace(taps, index=padded.astype(np.intp))
+    else:
+        position, direction = _pad_position(position, length, padding_mode, align_corners)
+        taps = nearest_taps(position) if mode == "nearest" else linear_taps(position)
+    return replace(taps, slope=taps.slope * direction * scale).zero_outside(length)
+
+
+def _sampler(x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool) -> Sampler:
+    size = x.shape[2:]
+    taps = [
+        _axis_taps(grid[..., -1 - axis], length, mode, padding_mode, align_corners) for axis, length in enumerate(size)
+    ]
+    return Sampler(taps, size, np.arange(len(x)).repeat(prod(grid.shape[1:-1])), len(x))
+
+
+def grid_sample(x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool) -> Array:
+    return from_rows(_sampler(x, grid, mode, padding_mode, align_corners).matrix() @ to_rows(x), grid.shape[1:-1])
+
+
+def grid_sample_backward(
+    grad: Array, x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool
+) -> dict[str, Array]:
+    sampler, grad_rows = _sampler(x, grid, mode, padding_mode, align_corners), to_rows(grad)
+    return {
+        "x": from_rows(sampler.matrix().T @ grad_rows, x.shape[2:]),
+        "grid": sampler.position_gradient(to_rows(x), grad_rows)[::-1].T.reshape(grid.shape),
+    }

@@ -1,0 +1,56 @@
+"""Padding, sliding windows and their adjoints."""
+
+from math import prod
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from convspec.backends.geometry import Sizes
+from convspec.spec.precision import Array
+
+_NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def crop(x: Array, before: Sizes, after: Sizes) -> Array:
+    return x[(..., *(slice(p, length - e) for p, e, length in zip(before, after, x.shape[2:])))]
+
+
+def pad(x: Array, before: Sizes, after: Sizes, mode: str = "zeros") -> Array:
+    if not any(before + after):
+        return x
+    if mode != "zeros":
+        return np.pad(x, [(0, 0), (0, 0), *zip(before, after)], _NUMPY_MODES[mode])  # type: ignore[call-overload,no-any-return]
+    padded = np.zeros(x.shape[:2] + tuple(map(sum, zip(before, x.shape[2:], after))), x.dtype)
+    crop(padded, before, after)[...] = x
+    return padded
+
+
+def pad_adjoint(padded: Array, before: Sizes, after: Sizes, mode: str) -> Array:
+    """Adds each padded element back to the one it was copied from. Overwrites `padded`."""
+    if mode != "zeros":
+        for axis, (p, e) in enumerate(zip(before, after), start=2):
+            length = padded.shape[axis] - p - e
+            sources = p + pad(np.arange(length)[None, None], (p,), (e,), mode)[0, 0]
+            along = np.moveaxis(padded, axis, 0)
+            for border in (*range(p), *range(p + length, p + length + e)):
+                along[sources[border]] += along[border]
+    return crop(padded, before, after)
+
+
+def windows(x: Array, kernel: Sizes, counts: Sizes, stride: Sizes, dilation: Sizes) -> Array:
+    """A view of shape (N, C, *kernel, *counts)."""
+    steps = [step * factor for factors in (dilation, stride) for step, factor in zip(x.strides[2:], factors)]
+    return as_strided(x, x.shape[:2] + kernel + counts, (*x.strides[:2], *steps))
+
+
+def overlap_add(columns: Array, size: Sizes, stride: Sizes, dilation: Sizes) -> Array:
+    """The adjoint of `windows`."""
+    kernel, counts = columns.shape[2 : 2 + len(size)], columns.shape[2 + len(size) :]
+    canvas = np.zeros(columns.shape[:2] + size, columns.dtype)
+    view = windows(canvas, kernel, counts, stride, dilation)
+    # No two elements of one tap, or of one window, coincide; loop over whichever is fewer.
+    by_tap = prod(kernel) <= prod(counts)
+    for index in np.ndindex(kernel if by_tap else counts):
+        part = (slice(None), slice(None), *index) if by_tap else (..., *index)
+        view[part] += columns[part]
+    return canvas

@@ -1,0 +1,142 @@
+"""The PyTorch backend. It translates conventions and nothing more, so that PyTorch's own faults show."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import torchvision.ops
+
+ARRAYS = "torch"
+DTYPES = ["float64", "float32", "tf32", "float16", "bfloat16"]
+GRADIENTS = True
+
+Tensor = Any
+Sizes = tuple[int, ...]
+
+
+def ON_DTYPE(dtype: str) -> None:
+    precision = "tf32" if dtype == "tf32" else "ieee"
+    torch.backends.cuda.matmul.fp32_precision = precision
+    torch.backends.cudnn.conv.fp32_precision = precision
+
+
+def _per_axis(value: int | Sizes, x: Tensor) -> Sizes:
+    return (value,) * (x.ndim - 2) if isinstance(value, int) else tuple(value)
+
+
+def _conv(
+    native: Callable[..., Tensor],
+    x: Tensor,
+    weight: Tensor,
+    *,
+    bias: Tensor = None,
+    stride: int | Sizes = 1,
+    padding: int | Sizes = 0,
+    padding_end: int | Sizes | None = None,
+    dilation: int | Sizes = 1,
+    groups: int = 1,
+    padding_mode: str = "zeros",
+) -> Tensor:
+    before, after = _per_axis(padding, x), _per_axis(padding if padding_end is None else padding_end, x)
+    if padding_mode != "zeros" or before != after:
+        amounts = [amount for pair in zip(before[::-1], after[::-1]) for amount in pair]
+        x, padding = F.pad(x, amounts, "constant" if padding_mode == "zeros" else padding_mode), 0
+    return native(x, weight, bias, stride, padding, dilation, groups)
+
+
+conv1d, conv2d, conv3d = (partial(_conv, native) for native in (F.conv1d, F.conv2d, F.conv3d))
+
+
+def causal_conv1d(
+    x: Tensor, weight: Tensor, *, bias: Tensor = None, state: Tensor = None, dilation: int | Sizes = 1, groups: int = 1
+) -> Tensor:
+    past = (weight.shape[2] - 1) * _per_axis(dilation, x)[0]
+    signal = F.pad(x, (past, 0)) if state is None else torch.cat([state, x], dim=2)
+    return F.conv1d(signal, weight, bias, dilation=dilation, groups=groups)
+
+
+def _conv_transpose(
+    native: Callable[..., Tensor],
+    x: Tensor,
+    weight: Tensor,
+    *,
+    bias: Tensor = None,
+    stride: int | Sizes = 1,
+    padding: int | Sizes = 0,
+    padding_end: int | Sizes | None = None,
+    output_padding: int | Sizes = 0,
+    dilation: int | Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    before, after = _per_axis(padding, x), _per_axis(padding if padding_end is None else padding_end, x)
+    both = tuple(map(min, before, after))
+    y = native(x, weight, bias, stride, both, output_padding, groups, dilation)
+    return y[(..., *(slice(p - q, size - e + q) for p, e, q, size in zip(before, after, both, y.shape[2:])))]
+
+
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (
+    partial(_conv_transpose, native) for native in (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
+)
+
+
+def _affine_grid(theta: Tensor, *, size: Sizes, align_corners: bool = False) -> Tensor:
+    return F.affine_grid(theta, [len(theta), 1, *size], align_corners)
+
+
+def _grid_sample(
+    x: Tensor, grid: Tensor, *, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = False
+) -> Tensor:
+    return F.grid_sample(x, grid, mode, padding_mode, align_corners)
+
+
+affine_grid2d = affine_grid3d = _affine_grid
+grid_sample2d = grid_sample3d = _grid_sample
+
+
+def deform_conv2d(
+    x: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    *,
+    bias: Tensor = None,
+    mask: Tensor = None,
+    stride: int | Sizes = 1,
+    padding: int | Sizes = 0,
+    dilation: int | Sizes = 1,
+    groups: int = 1,
+    offset_groups: int = 1,
+) -> Tensor:
+    # torchvision reads both group counts from the shapes.
+    return torchvision.ops.deform_conv2d(x, offset, weight, bias, stride, padding, dilation, mask)
+
+
+def roi_align(
+    x: Tensor,
+    rois: Tensor,
+    *,
+    output_size: Sizes,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    aligned: bool = False,
+) -> Tensor:
+    return torchvision.ops.roi_align(x, rois, output_size, spatial_scale, sampling_ratio, aligned)
+
+
+def _max_pool(
+    native: Callable[..., Tensor],
+    x: Tensor,
+    *,
+    kernel_size: int | Sizes,
+    stride: int | Sizes = 1,
+    padding: int | Sizes = 0,
+    dilation: int | Sizes = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    return native(x, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode, return_indices=True)
+
+
+max_pool1d, max_pool2d, max_pool3d = (
+    partial(_max_pool, native) for native in (F.max_pool1d, F.max_pool2d, F.max_pool3d)
+)

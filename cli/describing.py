@@ -1,0 +1,64 @@
+"""The `list` and `show` commands."""
+
+import textwrap
+from collections.abc import Iterable
+
+from convspec.conformance.terminal import output_console, print_table, say
+from convspec.spec.catalog import built_in, select
+from convspec.spec.operator import Operator
+from convspec.spec.schema import Attribute
+
+
+def list_all() -> None:
+    rows = ([op.name, ", ".join(op.required_inputs), op.spec.about] for op in built_in().values())
+    print_table(output_console(), ["operator", "tensors", "what it does"], rows)
+
+
+def describe(name: str) -> None:
+    console, operators = output_console(), select(built_in(), [name])
+    for operator in operators:
+        say(console, operator.signature, "bold")
+    say(console, f"\n{operators[0].spec.about}")
+    for heading, lines in _sections(operators):
+        if text := "\n".join(line.rstrip() for line in lines):
+            say(console, f"\n{heading}", "bold")
+            say(console, textwrap.indent(text, "  "))
+
+
+def _about(text: str) -> str:
+    return f"  ({text})" if text else ""
+
+
+def _attribute_type(attribute: Attribute) -> str:
+    if attribute.type == "int":
+        return f"{'one int for each axis' if attribute.per_axis else 'int'}, at least {attribute.min}"
+    return " | ".join(attribute.values) or attribute.type
+
+
+def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
+    spec, family = operators[0].spec, operators[0].family
+    yield "Notes", [*spec.notes, *([f"Source: {spec.source}."] if spec.source else [])]
+    yield "Dimensions", (f"{'*' * d.per_axis}{name}: {d.about}" for name, d in spec.dimensions.items())
+    for heading, tensors in (("Inputs", spec.inputs), ("Outputs", spec.outputs)):
+        yield heading, (
+            f"{name}: [{t.shape}]{', int64' * (t.type == 'int')}{', optional' * t.optional}{_about(t.about)}"
+            for name, t in tensors.items()
+        )
+    yield "Attributes", (f"{name}: {_attribute_type(a)}{_about(a.about)}" for name, a in spec.attributes.items())
+    yield "Sizes", (f"{name} = {text}" for name, text in spec.sizes.items())
+    yield "Rules", (f"{name}: {text}" for name, text in (spec.rules | spec.data_rules).items())
+    yield "Indices", [", ".join(f"{name} < {length}" for name, length in spec.indices.items())]
+    yield "Forward", [spec.forward]
+    yield "Gradients", spec.gradients.values()
+    yield "Helpers", (f"{name}({', '.join(h.parameters)}) = {h.body.text}" for name, h in family.helpers_used.items())
+    examples = {example.about: example for operator in operators for example in operator.examples}
+    yield "Examples", (
+        f"{example.about}\n  {_assignments(example.arguments)}\n  gives {_assignments(example.outputs)}"
+        for example in examples.values()
+    )
+    workloads = [workload for operator in operators for workload in operator.workloads]
+    yield "Workloads", (f"{workload.about}: {_assignments(workload.values)}" for workload in workloads)
+
+
+def _assignments(values: dict[str, object]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())

@@ -1,0 +1,1 @@
+"""Generating cases, running backends on them, and judging the results."""

@@ -1,0 +1,64 @@
+"""A test case, and what the spec expects of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from convspec.backends.layouts import CONTIGUOUS, feasible_layout
+from convspec.spec.evaluation import Evaluation, Expected
+from convspec.spec.expressions import Scope
+from convspec.spec.operator import Call
+from convspec.spec.precision import Array, Precision
+
+GRAD = "grad"
+"""The name under which the incoming gradient sits among a case's tensors."""
+
+
+@dataclass(frozen=True)
+class Case:
+    call: Call
+    precision: Precision
+    tensors: Mapping[str, Array]
+    """The inputs that are present and the incoming gradient, in their storage dtype."""
+    wished_layouts: Mapping[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name}: {tensor.shape}" for name, tensor in self.inputs.items())
+        return f"<{self.call.operator.name} {self.precision.name} case; {shapes}; {self.call.attributes}>"
+
+    @property
+    def inputs(self) -> dict[str, Array]:
+        return {name: tensor for name, tensor in self.tensors.items() if name != GRAD}
+
+    def with_tensor(self, name: str, values: Array) -> "Case":
+        return replace(self, tensors={**self.tensors, name: values})
+
+    def layout(self, name: str) -> str:
+        return feasible_layout(self.tensors[name], self.wished_layouts.get(name, CONTIGUOUS))
+
+    @cached_property
+    def scope(self) -> Scope:
+        """What a known failure's condition sees."""
+        scope = self.call.scope | {"dtype": self.precision.name}
+        scope[GRAD] = replace(scope[self.call.operator.required_inputs[0]], shape=self.tensors[GRAD].shape)
+        return scope | {name: replace(scope[name], layout=self.layout(name)) for name in self.tensors}
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return Evaluation(self.call, self.inputs, self.precision)
+
+    @property
+    def outputs(self) -> dict[str, Expected]:
+        return self.evaluation.outputs()
+
+    @cached_property
+    def grad(self) -> Array:
+        """The incoming gradient, zeroed where the output is not judged so that the rest still can be."""
+        grad = self.tensors[GRAD]
+        return np.where(np.isinf(self.outputs[self.call.operator.family.differentiated].bound), grad.dtype.type(0), grad)
+
+    @cached_property
+    def gradients(self) -> dict[str, Expected]:
+        return self.evaluation.gradients(self.grad)

@@ -1,0 +1,108 @@
+"""Fills a call's tensors from a seed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from convspec.conformance.case import GRAD, Case
+from convspec.spec.contraction import Shape, shape_of
+from convspec.spec.evaluation import Evaluation
+from convspec.spec.functions import per_axis
+from convspec.spec.operator import Call
+from convspec.spec.precision import Array, Precision
+from convspec.spec.real import Value
+
+VALUE_STYLES = ("integers", "dense", "positive", "negative", "sparse", "scaled")
+POSITION_STYLES = ("lattice", "inside", "around", "edges", "far")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All the choices behind a case. The elements follow from the seed."""
+
+    call: Call
+    values: str = "integers"
+    positions: str = "lattice"
+    seed: int = 0
+    layouts: Mapping[str, str] = field(default_factory=dict)
+
+    def build(self, precision: Precision) -> Case:
+        rng, family = np.random.default_rng(self.seed), self.call.operator.family
+        shapes = {name: self.call.shapes[name] for name in family.spec.inputs if name in self.call.given}
+        shapes[GRAD] = self.call.shapes[family.differentiated]
+        tensors: dict[str, Array] = {}
+        for name, shape in shapes.items():
+            if name in family.draws:
+                values = self._drawn(name, tensors, rng, precision)
+            else:
+                values = _values(self.values, shape, rng, precision)
+            if self.layouts.get(name) == "broadcast":
+                values = np.broadcast_to(values[:1], shape)
+            is_integer = name != GRAD and family.spec.inputs[name].type == "int"
+            tensors[name] = values.astype(np.int64) if is_integer else precision.round(values)
+        return Case(self.call, precision, tensors, self.layouts)
+
+    def _drawn(self, name: str, earlier: Mapping[str, Array], rng: np.random.Generator, precision: Precision) -> Array:
+        def for_each_index(draw: partial[Array]) -> partial[Value]:
+            def function(limit: Value, *indices: Value) -> Value:
+                return per_axis(lambda length: draw(length, shape_of(*indices)), limit)
+
+            return partial(function)
+
+        values = Evaluation(self.call, earlier, EXACT).draw(
+            name,
+            {
+                "random_position": for_each_index(partial(_positions, self.positions, rng, precision)),
+                "random_integer": for_each_index(partial(_whole_numbers, rng, precision)),
+            },
+        )
+        # Dyadic values make any float arithmetic exact, so that jumps and ties can be judged.
+        return np.rint(values * 64) / 64 if self.positions == "lattice" else values
+
+
+EXACT = Precision("exact", np.dtype(np.float64), 53, 0.0)
+
+
+def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Precision) -> Array:
+    if style == "integers":
+        return rng.integers(-4, 5, shape).astype(float)
+    if style in ("positive", "negative"):
+        # Same-sign sums leave a narrow accumulator no cancellation to hide behind.
+        return rng.uniform(0.5, 1, shape) * (1 if style == "positive" else -1)
+    values = rng.uniform(-1, 1, shape)
+    if style == "sparse" and values.size and rng.random() < 0.6:
+        # Few non-zero terms make a sum short whatever the shape, which exposes rounded operands.
+        values *= rng.random(shape) < max(shape[0], 2) / values.size
+    if style == "scaled":
+        reach = 3 if precision.name == "float16" else 20
+        values *= 2.0 ** rng.integers(-reach, reach // 2 + 1)
+    return values
+
+
+def _whole_numbers(rng: np.random.Generator, precision: Precision, stop: int, shape: Shape) -> Array:
+    """Integers below `stop`. They may be stored as floats, so they are rounded down to what the dtype holds."""
+    drawn = rng.integers(0, min(stop, int(min(precision.largest, 2**53))), shape)
+    spare_bits = np.maximum(np.frexp(drawn)[1] - precision.bits, 0)
+    return np.asarray(drawn >> spare_bits << spare_bits)
+
+
+def _positions(style: str, rng: np.random.Generator, precision: Precision, length: int, shape: Shape) -> Array:
+    """Positions in pixels along an axis whose pixel centres are 0 to length - 1."""
+    if style == "inside":
+        return rng.uniform(0, length - 1, shape) if length > 1 else rng.uniform(-0.5, 0.5, shape)
+    # Mostly near the image, so that a sample in three dimensions still reads something.
+    reach = rng.choice([0.75, 1.5, 2 * length + 1], shape, p=[0.7, 0.2, 0.1])
+    around = rng.uniform(-reach, length - 1 + reach, shape)
+    if style == "lattice":
+        steps = rng.choice([1, 2, 4], shape, p=[0.25, 0.5, 0.25])
+        return np.asarray(np.rint(around * steps) / steps)
+    if style == "edges":
+        edges = rng.choice([-1, -0.5, 0, length - 1, length - 0.5, length], shape)
+        beside = rng.choice([0, 0, -1, 1], shape) * 2.0 ** -rng.integers(2, 14, shape)
+        return np.where(rng.random(shape) < 0.6, edges + beside, around)
+    if style == "far":
+        far = rng.choice([-1, 1], shape) * 2.0 ** rng.uniform(3, rng.choice([12, 40, 70]), shape)
+        return np.where(rng.random(shape) < 0.2, far, around)
+    return np.asarray(around)

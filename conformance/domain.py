@@ -1,0 +1,58 @@
+"""The calls that one backend function accepts."""
+
+import ast
+from dataclasses import dataclass, field
+from inspect import Parameter, Signature
+
+from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.operator import Call, Operator
+from convspec.spec.syntax import Formula, Place
+
+
+@dataclass(frozen=True)
+class Domain:
+    operator: Operator
+    keywords: frozenset[str]
+    """The optional tensors and attributes that may vary. The rest stay at their defaults."""
+    supports: str = ""
+    conditions: tuple[Formula, ...] = field(default=(), compare=False)
+    """The parts of `supports` that `and` joins, so that each can steer the variable it is about."""
+
+    @classmethod
+    def whole(cls, operator: Operator) -> "Domain":
+        return cls(operator, frozenset(operator.keywords))
+
+    @classmethod
+    def restricted(cls, operator: Operator, keywords: frozenset[str], supports: str, place: Place) -> "Domain":
+        if not supports.strip():
+            return cls(operator, keywords)
+        whole = operator.condition(supports, place).expression
+        parts = whole.values if isinstance(whole, ast.BoolOp) and isinstance(whole.op, ast.And) else [whole]
+        return cls(operator, keywords, supports, tuple(operator.condition(ast.unparse(part), place) for part in parts))
+
+    def admits(self, call: Call) -> bool:
+        for name in self.operator.keywords:
+            if name not in self.keywords and not call.is_default(name):
+                return False
+        return all(call.satisfies(condition) for condition in self.conditions)
+
+
+def keywords_named(operator: Operator, name: str, signature: Signature, leading: tuple[str, ...]) -> frozenset[str]:
+    """The operator's keywords that a backend function takes. Raises if it could not be called at all."""
+    positional, parameters = (*leading, *operator.required_inputs), signature.parameters.values()
+    wanted = f"{name}({', '.join(leading + ('',))}{operator.signature.partition('(')[2]}"
+    takes_all = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
+    keywords = frozenset(key for key in operator.keywords if takes_all or key in signature.parameters)
+    try:
+        bound = signature.bind_partial(*positional, **dict.fromkeys(keywords)).arguments
+    except TypeError as error:
+        raise ConvspecError(f"{name} cannot be called ({error}). Expected {wanted}") from None
+    for parameter in parameters:
+        is_variadic = parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+        if parameter.name not in bound and parameter.default is parameter.empty and not is_variadic:
+            advice = suggest(parameter.name, operator.keywords)
+            raise ConvspecError(f"{name} needs {parameter.name!r}, which {operator.name} does not have. {advice}")
+    for key, attribute in operator.spec.attributes.items():
+        if attribute.default is None and key not in keywords and not leading:
+            raise ConvspecError(f"{name} must take {key!r}, which has no default. Expected {wanted}")
+    return keywords

@@ -1,0 +1,129 @@
+"""Holds one observed tensor against what the spec expects."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from convspec.spec.evaluation import Expected
+from convspec.spec.precision import Array, Precision
+
+Kind = Literal["value", "shape", "dtype", "missing", "modified_input", "exception", "crash", "timeout"]
+
+
+@dataclass(frozen=True)
+class Element:
+    index: tuple[int, ...]
+    expected: float
+    observed: float
+    bound: float
+    slack: float
+    wrong: int
+    """How many elements of the tensor are out of bounds."""
+    also: tuple[tuple[int, ...], ...] = ()
+    """The other elements in the total, when it is a shared total that is wrong."""
+    alternatives: tuple[float, ...] = ()
+    """Other values that would conform."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Kind
+    tensor: str | None
+    """The output (`y`) or gradient (`dx`) concerned, or `gradients` for a backward call that gave none."""
+    message: str
+    element: Element | None = None
+    excess: float = np.inf
+    """Error over bound."""
+    output: str = ""
+    """What the backend printed."""
+
+    @property
+    def signature(self) -> tuple[str, str | None]:
+        return self.kind, self.tensor
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    of_bound: float = 0.0
+    ulp: float = 0.0
+
+    def __or__(self, other: "Accuracy") -> "Accuracy":
+        return Accuracy(max(self.of_bound, other.of_bound), max(self.ulp, other.ulp))
+
+
+def _errors(expected: Expected, observed: Array) -> Array:
+    """How far each element lies outside what the spec allows before rounding; 0 where it is not judged."""
+    errors = np.maximum(np.abs(observed - expected.value) - expected.slack, 0)
+    errors[np.isnan(errors)] = np.inf
+    errors[np.isinf(expected.bound)] = 0
+    if choices := expected.choices:
+        errors.flat[choices.positions[observed.flat[choices.positions] == choices.values]] = 0
+    return np.asarray(errors)
+
+
+def over_bound(errors: Array, bound: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.where(errors > 0, errors / bound, 0)
+
+
+def is_weak(expected: Expected) -> bool:
+    """Whether all zeros would pass."""
+    return bool(np.all(np.abs(expected.value) <= expected.bound + expected.slack))
+
+
+def judge(name: str, expected: Expected, observed: Array, dtype: np.dtype[Any], precision: Precision) -> Failure | Accuracy:
+    if observed.shape != expected.value.shape:
+        return Failure("shape", name, f"{name} has shape {observed.shape}, but should have {expected.value.shape}")
+    if observed.dtype != dtype:
+        return Failure("dtype", name, f"{name} has dtype {observed.dtype}, but should have {dtype}")
+    if not observed.size:
+        return Accuracy()
+    with np.errstate(all="ignore"):
+        observed = observed.astype(np.float64)
+        errors = _errors(expected, observed)
+    excess = over_bound(errors, expected.bound)
+    worst = int(excess.argmax())
+    if excess.flat[worst] > 1:
+        choices = expected.choices
+        element = Element(
+            _index(worst, observed),
+            *(float(part.flat[worst]) for part in (expected.value, observed, expected.bound, expected.slack)),
+            wrong=int((excess > 1).sum()),
+            alternatives=tuple(choices.values[choices.positions == worst][1:].tolist()) if choices else (),
+        )
+        message = f"{name} is wrong in {element.wrong} of {observed.size} elements"
+        return Failure("value", name, message, element, float(excess.flat[worst]))
+    if failure := _judge_pools(name, expected, observed):
+        return failure
+    ulp = 2.0 ** (np.frexp(expected.largest_term)[1] - precision.bits)
+    return Accuracy(float(excess.flat[worst]), float(errors.max() / ulp) if expected.largest_term else 0.0)
+
+
+def _judge_pools(name: str, expected: Expected, observed: Array) -> Failure | None:
+    if not (pools := expected.pools):
+        return None
+    totals, bounds = (np.bincount(pools.labels, part.reshape(-1), len(pools.totals)) for part in (observed, expected.bound))
+    excess = over_bound(np.abs(totals - pools.totals), bounds)
+    worst = int(np.nan_to_num(excess).argmax())
+    if not excess[worst] > 1:
+        return None
+    first, *others = (_index(position, observed) for position in np.flatnonzero(pools.labels == worst))
+    numbers = (float(pools.totals[worst]), float(totals[worst]), float(bounds[worst]))
+    element = Element(first, *numbers, slack=0.0, wrong=1 + len(others), also=tuple(others))
+    return Failure("value", name, f"the shares of a tie in {name} do not add up", element, float(excess[worst]))
+
+
+def _index(position: Any, array: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(position, array.shape)))
+
+
+def disagreement(expected: Expected, first: Array, second: Array) -> float:
+    """How far two backends are apart, over the distance that the spec allows between two correct ones."""
+    if first.dtype.kind == "i" or not first.shape == second.shape == expected.value.shape:
+        return 0.0
+    with np.errstate(all="ignore"):
+        gap = np.abs(first.astype(np.float64) - second.astype(np.float64)) - 2 * expected.slack
+    gap[np.isnan(gap)] = np.inf
+    gap[np.isinf(expected.bound)] = 0
+    return float(over_bound(gap, 2 * expected.bound).max(initial=0))

@@ -1,0 +1,59 @@
+"""The parent of a backend's worker processes.
+
+It never runs backend code, so it can always stop a worker, and it does so when the checker goes away for any reason.
+It also keeps slow imports warm, so that a worker that crashed is replaced in milliseconds.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+from importlib import import_module
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recvfds
+
+
+def main() -> None:
+    descriptor = int(sys.argv[1])
+    control, carrier = Connection(os.dup(descriptor)), socket.socket(fileno=descriptor)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            warm_imports = control.recv()
+            (channel,) = recvfds(carrier, 1)
+            for module in warm_imports:
+                with contextlib.suppress(ImportError):
+                    import_module(module)
+            worker = os.fork()
+            if worker == 0:
+                control.close()
+                carrier.close()
+                _become_worker(channel)
+            # A group of its own lets us stop whatever the backend starts, such as a compiler.
+            os.setpgid(worker, worker)
+            os.close(channel)
+            try:
+                control.recv()
+            finally:
+                os.kill(worker, signal.SIGKILL)
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(worker, signal.SIGKILL)
+                _, status = os.waitpid(worker, 0)
+            control.send(os.waitstatus_to_exitcode(status))
+
+
+def _become_worker(channel: int) -> None:
+    try:
+        from convspec.conformance.server import serve
+
+        os.set_inheritable(channel, False)
+        serve(Connection(channel))
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # Tearing down a framework takes most of a second.

@@ -1,0 +1,27 @@
+"""Hypothesis strategies over the same case builder that `check` uses."""
+
+from random import Random
+
+from hypothesis import strategies as st
+
+from convspec.conformance.case import Case
+from convspec.conformance.domain import Domain
+from convspec.conformance.plan import ordinary
+from convspec.spec.catalog import operator_named
+from convspec.spec.errors import ConvspecError
+from convspec.spec.precision import precision_named
+from convspec.spec.syntax import Place
+
+
+def cases(op: str, dtype: str = "float32", supports: str = "") -> st.SearchStrategy[Case]:
+    """Valid cases of an operator, optionally only those that meet a SUPPORTS condition."""
+    operator, precision = operator_named(op), precision_named(dtype)
+    domain = Domain.restricted(operator, frozenset(operator.keywords), supports, Place("supports"))
+
+    def build(choices: Random) -> Case:
+        recipe = ordinary(domain, choices)
+        if recipe is None:
+            raise ConvspecError(f"no valid case of {op} was found that meets {supports!r}")
+        return recipe.build(precision)
+
+    return st.randoms(note_method_calls=False, use_true_random=False).map(build)

@@ -1,0 +1,166 @@
+"""A backend under test: what it accepts, and what becomes of one case on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+
+import numpy as np
+
+from convspec.backends.layouts import CONTIGUOUS, feasible_layout
+from convspec.conformance.case import GRAD, Case
+from convspec.conformance.domain import Domain, keywords_named
+from convspec.conformance.judge import Accuracy, Failure, judge
+from convspec.conformance.protocol import Reply, Request
+from convspec.conformance.worker import Worker
+from convspec.spec.catalog import Catalog, select
+from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.evaluation import Expected
+from convspec.spec.precision import Array
+from convspec.spec.syntax import Place
+
+GRADIENTS = "gradients"
+"""What a failure names as its tensor when the backward call as a whole went wrong."""
+
+
+@dataclass
+class Trial:
+    """What became of one case on one backend."""
+
+    declined: str | None = None
+    failures: list[Failure] = field(default_factory=list)
+    accuracy: Accuracy = field(default_factory=Accuracy)
+    observed: dict[str, tuple[Expected, Array]] = field(default_factory=dict)
+    not_exercised: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+class Subject:
+    def __init__(self, worker: Worker, catalog: Catalog) -> None:
+        self.name, self.worker = worker.backend, worker
+        self.description = worker.start()
+        self.domains: dict[str, Domain] = {}
+        self.backward_keywords: dict[str, frozenset[str]] = {}
+        try:
+            self._read_functions(catalog)
+        except ConvspecError as error:
+            raise ConvspecError(f"{self.name}: {error}") from None
+
+    def _read_functions(self, catalog: Catalog) -> None:
+        signatures, supports = self.description.signatures, {}
+        for key, condition in self.description.supports.items():
+            try:
+                supports |= {operator.name: condition for operator in select(catalog, [key])}
+            except ConvspecError as error:
+                raise ConvspecError(f"SUPPORTS: {error}") from None
+        for name, operator in catalog.items():
+            backward = f"{name}_backward"
+            if name in signatures:
+                keywords = keywords_named(operator, name, signatures[name], ())
+                place = Place(f"SUPPORTS[{name!r}]")
+                self.domains[name] = Domain.restricted(operator, keywords, supports.get(name, ""), place)
+            if backward in signatures:
+                if name not in signatures:
+                    raise ConvspecError(f"it defines {backward} but not {name}")
+                self.backward_keywords[name] = keywords_named(operator, backward, signatures[backward], (GRAD,))
+        if not self.domains:
+            hints = self.near_misses(catalog) or ["`convspec list` gives the names."]
+            raise ConvspecError(f"it defines no function named after an operator. {' '.join(hints)}")
+
+    def near_misses(self, catalog: Catalog) -> list[str]:
+        """Functions that look meant for an operator but will never be called."""
+        unclaimed = [n + end for n in catalog for end in ("", "_backward") if n + end not in self.description.signatures]
+        return [
+            f"Should {name} be named {close[0]}?"
+            for name in self.description.other_functions
+            if (close := get_close_matches(name.lower(), unclaimed, n=1, cutoff=0.85))
+        ]
+
+    def request(self, case: Case, backward: bool = False) -> Request:
+        operator = case.call.operator
+        keywords = self.domains[operator.name].keywords
+        tensors, results = case.inputs, tuple(operator.spec.outputs)
+        if backward:
+            keywords = self.backward_keywords.get(operator.name, keywords)
+            results = tuple(name for name in operator.spec.gradients if name in tensors)
+            tensors[GRAD] = case.grad
+        layouts = case.wished_layouts if self.description.has_layouts else {}
+        return Request(
+            operator.name,
+            case.precision.name,
+            {name: (values, feasible_layout(values, layouts.get(name, CONTIGUOUS))) for name, values in tensors.items()},
+            operator.required_inputs,
+            {name: case.call.values.get(name) for name in operator.keywords if name in keywords},
+            results,
+        )
+
+    def run(self, case: Case, timeout: float | None = None) -> Trial:
+        trial, spec = Trial(), case.call.operator.spec
+        reply = self.worker.call(self.request(case), timeout)
+        if reply.kind == "declined":
+            return Trial(declined=reply.detail)
+        if self._returned(reply, None, trial):
+            for name, output in spec.outputs.items():
+                if name in reply.arrays:
+                    self._judge(name, case.outputs[name], reply.arrays[name], case, reply, trial, output.type == "int")
+                else:
+                    self._lacks(name, "it is not returned", trial, required=not output.optional)
+        if not trial.failures and any(name in case.call.given for name in spec.gradients):
+            self._run_backward(case, timeout, trial)
+        return trial
+
+    def _run_backward(self, case: Case, timeout: float | None, trial: Trial) -> None:
+        operator = case.call.operator
+        if operator.name not in self.backward_keywords and self.description.arrays in ("numpy", "cupy"):
+            self._lacks(GRADIENTS, f"forward only; there is no {operator.name}_backward", trial)
+            return
+        reply = self.worker.call(self.request(case, backward=True), timeout)
+        if reply.kind == "no_gradient":
+            self._lacks(GRADIENTS, f"forward only; {reply.detail}", trial)
+        elif reply.kind == "declined":
+            trial.not_exercised.append(f"{GRADIENTS}: declined ({reply.detail or 'no reason given'})")
+        elif self._returned(reply, GRADIENTS, trial):
+            self._check_keys(operator.name, reply.arrays, operator.spec.inputs)
+            for name, expected in case.gradients.items():
+                if name in reply.arrays:
+                    self._judge(f"d{name}", expected, reply.arrays[name], case, reply, trial)
+                else:
+                    trial.not_exercised.append(f"d{name}: {operator.name}_backward leaves it out")
+
+    def _check_keys(self, operator: str, gradients: Mapping[str, Array], inputs: Mapping[str, object]) -> None:
+        for key in gradients:
+            if key not in inputs:
+                problem = f"{operator}_backward returned the key {key!r}, which is not an input's name"
+                raise ConvspecError(f"{self.name}: {problem}. {suggest(key, inputs)}")
+
+    def _lacks(self, name: str, reason: str, trial: Trial, required: bool = False) -> None:
+        if required:
+            trial.failures.append(Failure("missing", name, f"{name}: {reason}"))
+        elif self.description.requires_gradients:
+            trial.failures.append(Failure("missing", name, f"{name}: {reason}, yet the backend sets GRADIENTS = True"))
+        else:
+            trial.not_exercised.append(f"{name}: {reason}")
+
+    @staticmethod
+    def _returned(reply: Reply, tensor: str | None, trial: Trial) -> bool:
+        trial.seconds += reply.seconds
+        call = "the backward call" if tensor else "the call"
+        if reply.kind == "malformed":
+            trial.failures.append(Failure("missing", tensor, reply.detail, output=reply.output))
+        elif reply.kind in ("exception", "crash", "timeout"):
+            trial.failures.append(Failure(reply.kind, tensor, f"{call} {reply.detail}", output=reply.output))
+        elif reply.modified:
+            message = f"{call} wrote to its input {' and '.join(reply.modified)}, or to the memory beside it"
+            trial.failures.append(Failure("modified_input", tensor, message, output=reply.output))
+        return reply.kind == "ok"
+
+    @staticmethod
+    def _judge(
+        name: str, expected: Expected, observed: Array, case: Case, reply: Reply, trial: Trial, is_integer: bool = False
+    ) -> None:
+        dtype = np.dtype(np.int64) if is_integer else case.precision.storage
+        verdict = judge(name, expected, observed, dtype, case.precision)
+        trial.observed[name] = expected, observed
+        if isinstance(verdict, Failure):
+            trial.failures.append(replace(verdict, output=reply.output))
+        else:
+            trial.accuracy |= verdict

@@ -1,0 +1,114 @@
+"""The checker's handle on a backend that runs in another process."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import sendfds
+from pathlib import Path
+from typing import Any
+
+from convspec.backends.loading import Description
+from convspec.conformance.protocol import Reply, Request
+from convspec.spec.errors import ConvspecError
+
+_KEPT_OUTPUT_BYTES = 4000
+# Importing may build an extension.
+_IMPORT_TIMEOUTS = 10
+_SHORTEST_IMPORT_TIMEOUT = 60
+# These start no device and no thread when imported, so a fork after them is safe on Linux.
+_WARM_IMPORTS = ("torch", "torchvision")
+
+
+class Worker:
+    def __init__(self, backend: str, operators: Collection[str], timeout: float) -> None:
+        self.backend, self.timeout = backend, timeout
+        self._operators = list(operators)
+        self._warm_imports: list[str] = []
+        self._channel: Connection | None = None
+        self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._carrier, theirs = socket.socketpair()
+        self._control = Connection(os.dup(self._carrier.fileno()))
+        with theirs:
+            self._launcher = subprocess.Popen(
+                [sys.executable, "-u", "-P", "-m", "convspec.conformance.launcher", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                # Ctrl-C is for the checker, which then stops its workers in order.
+                start_new_session=True,
+            )
+
+    def start(self) -> Description:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._control.send(self._warm_imports)
+            sendfds(self._carrier, [theirs.fileno()])
+        self._channel = Connection(ours.detach())
+        timeout = max(self.timeout * _IMPORT_TIMEOUTS, _SHORTEST_IMPORT_TIMEOUT)
+        answer = self._exchange((self.backend, self._operators, [*sys.path, str(Path.cwd())]), timeout)
+        if isinstance(answer, Reply):
+            problem = answer.detail
+            if answer.kind != "mistake":
+                problem = f"while being imported, it {answer.detail}\n{self._captured()}".rstrip()
+            raise ConvspecError(f"{self.backend}: {problem}")
+        assert isinstance(answer, Description)
+        if sys.platform == "linux":
+            self._warm_imports = ["convspec.conformance.server", *(m for m in _WARM_IMPORTS if m in answer.versions)]
+        return answer
+
+    def call(self, request: Request, timeout: float | None = None) -> Reply:
+        if self._channel is None:
+            self.start()
+        self._output.truncate(0)
+        reply: Reply = self._exchange(request, timeout or self.timeout)
+        reply.output = self._captured()
+        if reply.poisoned:
+            self.stop()
+        if reply.kind == "mistake":
+            raise ConvspecError(f"{self.backend}: {reply.detail}")
+        return reply
+
+    def _exchange(self, message: object, timeout: float) -> Any:
+        assert self._channel is not None
+        try:
+            self._channel.send(message)
+            if self._channel.poll(timeout):
+                return self._channel.recv()
+        except (EOFError, OSError):
+            code = self.stop()
+            if code < 0:
+                return Reply("crash", f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})")
+            return Reply("crash", f"exited with code {code}")
+        self.stop()
+        return Reply("timeout", f"did not return within {timeout:g} s")
+
+    def _captured(self) -> str:
+        self._output.seek(max(self._output.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))
+        return self._output.read(_KEPT_OUTPUT_BYTES).decode(errors="replace")
+
+    def stop(self) -> int:
+        """Ends the current process, if any, and returns its exit code. The next call starts a fresh one."""
+        if self._channel is None:
+            return 0
+        try:
+            self._control.send("stop")
+            return int(self._control.recv())
+        except (EOFError, OSError):
+            raise ConvspecError(f"{self.backend}: its worker could not be started\n{self._captured()}") from None
+        finally:
+            self._channel.close()
+            self._channel = None
+
+    def close(self) -> None:
+        self._control.close()
+        self._carrier.close()
+        self._launcher.wait()
+        if self._channel is not None:
+            self._channel.close()
+        self._output.close()

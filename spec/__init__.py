@@ -1,0 +1,1 @@
+"""Operator definitions, the formula language and its evaluator."""

@@ -1,0 +1,194 @@
+"""Elementwise arithmetic that is exact on integers and carries a rounding-error bound on reals."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convspec.spec.real import OPEN, Real, Value, doubt, lift, nominal, or_zero, plus, times
+
+# Multiples of 2^-8 below 2^15 leave float32 a spare bit, so a kernel is exact on them in any order of operations.
+_FRACTION_STEPS = 2.0**8
+_EXACT_BELOW = 2.0**15
+_LARGEST_WHOLE = 2.0**52
+
+
+def _is_short(values: Any) -> Any:
+    steps = values.real * _FRACTION_STEPS
+    return (np.rint(steps) == steps) & (np.abs(steps) < _EXACT_BELOW * _FRACTION_STEPS)
+
+
+def _has_real(*values: Value) -> bool:
+    return any(isinstance(value, Real) for value in values)
+
+
+def to_integers(values: Any) -> Any:
+    return np.clip(values, -_LARGEST_WHOLE, _LARGEST_WHOLE).astype(np.int64)
+
+
+class Arithmetic:
+    """The operations that round. With `unit` 0 nothing does, which suits conditions on shapes and attributes."""
+
+    def __init__(self, unit: float = 0.0) -> None:
+        self.unit = unit
+
+    def _is_plain(self, *values: Value) -> bool:
+        if not self.unit:
+            return True
+        return not any(
+            isinstance(value, Real | float) or (isinstance(value, np.ndarray) and value.dtype.kind == "f")
+            for value in values
+        )
+
+    def _rounded(self, result: Real, magnitude: Any, a: Real, b: Real) -> Real:
+        # Two units an operation leave room for a kernel that takes more steps than the formula does.
+        rounding = 2 * self.unit * magnitude
+        result.rough = a.rough or b.rough
+        if not result.rough:
+            exact = _is_short(a.value) & _is_short(b.value) & _is_short(result.value)
+            if result.error is not None:
+                exact = exact & (result.error == 0)
+            if exact.all():
+                result.error = None
+                return result
+            result.rough = not exact.any()
+            rounding = rounding * ~exact
+        result.error = plus(result.error, rounding)
+        return result
+
+    def add(self, left: Value, right: Value) -> Value:
+        if self._is_plain(left, right):
+            return left * 1 + right
+        a, b = lift(left), lift(right)
+        result = Real(a.value + b.value, plus(a.error, b.error), plus(a.slack, b.slack))
+        # Charged on the operands, not the result: a kernel that multiplies out first does not enjoy the cancellation.
+        return self._rounded(result, np.abs(a.value) + np.abs(b.value), a, b)
+
+    def subtract(self, left: Value, right: Value) -> Value:
+        return self.add(left, negate(right))
+
+    def multiply(self, left: Value, right: Value) -> Value:
+        if self._is_plain(left, right):
+            return left * right
+        a, b = lift(left), lift(right)
+        result = product(a, b)
+        return self._rounded(result, np.abs(result.value), a, b)
+
+    def divide(self, left: Value, right: Value) -> Value:
+        """Division by zero gives 0, so that masked terms stay harmless."""
+        a, b = lift(left), lift(right)
+        divisor = np.where(b.value == 0, np.inf, b.value)
+        value = a.value / divisor
+        if not self.unit:
+            return value
+        error = plus(a.radius, times(np.abs(value), b.radius))
+        if error is not None:
+            room = np.abs(divisor) - or_zero(b.radius)
+            error = np.where(room > 0, error / room, OPEN)
+        return self._rounded(Real(value, error), np.abs(value), a, b)
+
+    def floor_divide(self, left: Value, right: Value) -> Value:
+        if self._is_plain(left, right):
+            return np.floor_divide(left, right)
+        return to_whole(np.floor, self.divide(left, right))
+
+    def modulo(self, left: Value, right: Value) -> Value:
+        if self._is_plain(left, right):
+            return np.mod(left, right)
+        return self.subtract(left, self.multiply(right, self.floor_divide(left, right)))
+
+    def coordinate(self, position: Value, length: Value) -> Real:
+        """A position that a kernel may have normalised to [-1, 1] and back, which rounds at the scale of the axis."""
+        real = lift(position)
+        return Real(real.value, plus(real.radius, 4 * self.unit * nominal(length)), rough=True)
+
+
+def product(a: Real, b: Real) -> Real:
+    """The product with its inherited error, but no rounding of its own."""
+    result = Real(a.value * b.value)
+    if a.scale is not None or b.scale is not None:
+        result.scale = a.data_scale * b.data_scale
+    if any(radius is not None for radius in (a.error, a.slack, b.error, b.slack)):
+        a_size, b_size = np.abs(a.value), plus(np.abs(b.value), b.slack)
+        result.slack = plus(times(a_size, b.slack), times(a.slack, b_size))
+        result.error = plus(times(plus(a_size, a.radius), b.error), times(a.error, b_size))
+    return result
+
+
+def negate(value: Value) -> Value:
+    return replace(value, value=-value.value) if isinstance(value, Real) else value * -1
+
+
+def absolute(value: Value) -> Value:
+    if not isinstance(value, Real):
+        return abs(value)
+    return Real(np.where(nominal(value) < 0, -value.value, value.value), value.radius, rough=value.rough)
+
+
+def maximum(left: Value, right: Value) -> Value:
+    if not _has_real(left, right):
+        return np.maximum(left, right)
+    a, b = lift(left), lift(right)
+    lead = nominal(a) - nominal(b)
+    result = Real(np.where(lead >= 0, a.value, b.value), rough=a.rough or b.rough)
+    if a.radius is not None or b.radius is not None:
+        # The loser's error counts only as far as it reaches past the winner, so clamping a far-away value is exact.
+        result.error = np.maximum(or_zero(a.radius) + np.minimum(lead, 0), or_zero(b.radius) - np.maximum(lead, 0))
+    return result
+
+
+def minimum(left: Value, right: Value) -> Value:
+    return negate(maximum(negate(left), negate(right)))
+
+
+def to_whole(rounding: Callable[[Any], Any], value: Value) -> Value:
+    """Integers where the rounding is certain everywhere; otherwise a Real whose error shows where it is not."""
+    real = lift(value)
+    whole = rounding(nominal(real))
+    if real.radius is not None:
+        spread = rounding(nominal(real) + real.radius) - rounding(nominal(real) - real.radius)
+        if spread.any():
+            return Real(whole, spread)
+    return to_integers(whole)
+
+
+def truth(value: Any, unsure: Any) -> Value:
+    """A truth value that rounding could flip wherever `unsure` holds."""
+    return value if unsure is None or not np.any(unsure) else Real(value * 1.0, unsure * OPEN)
+
+
+def compare(relation: Callable[[Any, Any], Any], left: Value, right: Value) -> Value:
+    if not _has_real(left, right):
+        return relation(left, right)
+    a, b = lift(left), lift(right)
+    radius = plus(a.radius, b.radius)
+    unsure = None if radius is None else (np.abs(nominal(a) - nominal(b)) <= radius) & (radius > 0)
+    return truth(relation(nominal(a), nominal(b)), unsure)
+
+
+def logical_not(value: Value) -> Value:
+    return truth(np.logical_not(nominal(value)), doubt(value))
+
+
+def logical_and(left: Value, right: Value) -> Value:
+    if not _has_real(left, right):
+        return np.logical_and(left, right)
+    both = product(lift(left), lift(right))
+    return truth(nominal(both) != 0, doubt(both))
+
+
+def logical_or(left: Value, right: Value) -> Value:
+    return logical_not(logical_and(logical_not(left), logical_not(right)))
+
+
+def select(condition: Value, chosen: Value, other: Value) -> Value:
+    holds, unsure = nominal(condition), doubt(condition)
+    if unsure is None and not _has_real(chosen, other):
+        return np.where(holds, chosen, other)
+    a, b = lift(chosen), lift(other)
+
+    def pick(first: Any, second: Any) -> Any:
+        return None if first is None and second is None else np.where(holds, or_zero(first), or_zero(second))
+
+    return Real(pick(a.value, b.value), plus(pick(a.error, b.error), times(unsure, OPEN)), pick(a.slack, b.slack))

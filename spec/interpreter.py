@@ -1,0 +1,182 @@
+"""Runs statements. Each index variable is an array axis, so a statement covers all its indices at once."""
+
+import ast
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from convspec.spec import arithmetic
+from convspec.spec.contraction import Shape, Sum, axes_of, contract, shape_of
+from convspec.spec.expressions import FORMULA_MISTAKES, Evaluator, Helper, Scope, is_decided
+from convspec.spec.functions import components, on_every_axis, per_axis
+from convspec.spec.precision import Precision
+from convspec.spec.real import OPEN, Real, Value, doubt, lift, nominal, or_zero, plus
+from convspec.spec.syntax import Formula
+from convspec.spec.tensor import Tensor
+
+# Past this error in pixels, the taps that a kernel reads are anyone's guess.
+_LOST = 0.125
+
+
+class Interpreter(Evaluator):
+    def __init__(self, helpers: Mapping[str, Helper], precision: Precision) -> None:
+        super().__init__(helpers, precision.unit)
+        self.precision = precision
+        self.functions["step"] = partial(per_axis, self._step)
+        self.term_shapes: list[Shape] = []
+        """The shape of the terms of each reduction so far, from which work is counted."""
+        self.axes_in_use = 0
+        self._side_axis = 0
+
+    def declare_indices(self, lengths: Mapping[str, Value]) -> Scope:
+        """Gives each index its axis. The last is innermost, where NumPy is quickest."""
+        indices = {
+            name: per_axis(self._new_index, length[::-1])[::-1] if type(length) is tuple else self._new_index(length)
+            for name, length in reversed(list(lengths.items()))
+        }
+        self.axes_in_use += 1
+        self._side_axis = -self.axes_in_use
+        return indices
+
+    def _new_index(self, length: int) -> Any:
+        self.axes_in_use += 1
+        return np.arange(length).reshape((length,) + (1,) * (self.axes_in_use - 1))
+
+    def run(self, formula: Formula, scope: Scope) -> None:
+        with np.errstate(all="ignore"):
+            self._block(formula, formula.statements, scope, [])
+
+    def _block(self, formula: Formula, statements: Iterable[ast.stmt], scope: Scope, masks: list[Value]) -> None:
+        for statement in statements:
+            try:
+                self._statement(formula, statement, scope, masks)
+            except FORMULA_MISTAKES as error:
+                raise formula.error(statement.lineno, str(error)) from error
+
+    def _statement(self, formula: Formula, statement: ast.stmt, scope: Scope, masks: list[Value]) -> None:
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                scope[name] = self.visit(value, scope)
+            case ast.Assign(targets=[ast.Subscript() as target], value=ast.Call(func=ast.Name("max"), args=[value])):
+                self._write(partial(self._assign, masks, True), target, [self.visit(value, scope)], scope)
+            case ast.Assign(targets=[ast.Subscript() as target], value=value):
+                self._write(partial(self._assign, masks, False), target, [self.visit(value, scope)], scope)
+            case ast.AugAssign(target=ast.Subscript() as target, value=ast.Call(func=ast.Name("share"), args=[value])):
+                self._write(partial(self._share, masks), target, [self.visit(value, scope)], scope)
+            case ast.AugAssign(target=ast.Subscript() as target, value=value):
+                self._write(self._accumulate, target, self._factors(value, scope) + masks, scope)
+            case ast.If(test=test, body=body, orelse=orelse):
+                condition = on_every_axis(self.visit(test, scope))
+                if is_decided(condition):
+                    self._block(formula, body if condition else orelse, scope, masks)
+                else:
+                    self._block(formula, body, scope, [*masks, condition])
+                    self._block(formula, orelse, scope, [*masks, arithmetic.logical_not(condition)])
+            case ast.For(target=target, iter=loop, body=body):
+                with self._loop(target, loop, scope) as (inner, bounds):
+                    self._block(formula, body, inner, masks + bounds)
+
+    def _write(self, write: Callable[..., None], target: ast.Subscript, values: list[Value], scope: Scope) -> None:
+        tensor, indices = self.visit(target.value, scope), self.indices(target, scope)
+        if any(type(value) is tuple for value in values) and not any(type(index) is tuple for index in indices):
+            raise ValueError("a per-axis value is written to one element; combine it with prod() or sum()")
+        count = len(indices)
+        per_axis(lambda *parts: write(tensor, parts[:count], list(parts[count:])), *indices, *values)
+
+    def _factors(self, node: ast.expr, scope: Scope) -> list[Value]:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            return self._factors(node.left, scope) + self._factors(node.right, scope)
+        return [self.visit(node, scope)]
+
+    def _assign(
+        self, masks: list[Value], keep_largest: bool, tensor: Tensor, indices: tuple[Value, ...], values: list[Value]
+    ) -> None:
+        at, mask = tensor.address(indices), reduce(arithmetic.logical_and, masks, True)
+        if keep_largest:
+            self.term_shapes.append(shape_of(at.slot, *values))
+        tensor.assign(at, values[0], mask, keep_largest)
+
+    def _accumulate(self, tensor: Tensor, indices: tuple[Value, ...], factors: list[Value]) -> None:
+        at = tensor.address(indices)
+        summed = axes_of(*factors) - axes_of(at.slot)
+        tensor.add(self._sum(factors, summed, partial(tensor.gather_sum, at)))
+
+    def _share(self, masks: list[Value], tensor: Tensor, indices: tuple[Value, ...], values: list[Value]) -> None:
+        at, amount = tensor.address(indices), lift(values[0])
+        mask = reduce(arithmetic.logical_and, masks, at.slot > 0)
+        takes_part = np.broadcast_to(nominal(mask) != 0, shape_of(mask, amount))
+        takers = takes_part.sum(axis=tuple(axes_of(mask) - axes_of(amount)), keepdims=True)
+        portion = Real(np.where(takers > 1, 0.5, 1.0))
+        if (takers > 1).any():
+            portion.slack = 1 - portion.value
+            tensor.pool(at, amount, takes_part, takers)
+        self._accumulate(tensor, indices, [amount, portion, mask])
+
+    def _sum(self, factors: list[Value], summed: set[int], place: Callable[[Sum], Sum]) -> Sum:
+        """Sums on both sides of any kink and keeps all that lies between."""
+        if self._side_axis not in axes_of(*factors):
+            self.term_shapes.append(shape_of(*factors))
+            return place(contract(factors, summed, self.precision))
+        left, right = (self._sum([self._on_side(f, side) for f in factors], summed, place) for side in (0, 1))
+        return left.hull(right)
+
+    def _on_side(self, value: Value, side: int) -> Value:
+        if isinstance(value, Real):
+            parts = {name: self._on_side(getattr(value, name), side) for name in ("value", "error", "slack")}
+            return replace(value, **parts)
+        return value.take([side], self._side_axis) if self._side_axis in axes_of(value) else value
+
+    def _step(self, value: Value) -> Value:
+        real = lift(value)
+        at_kink = np.abs(nominal(real)) <= or_zero(real.radius)
+        if not at_kink.any():
+            return (nominal(real) > 0) * 1
+        sides = np.arange(2).reshape((2,) + (1,) * (-self._side_axis - 1))
+        return np.where(at_kink, sides, nominal(real) > 0)
+
+    def _call(self, node: ast.Call, scope: Scope) -> Value:
+        match node.args:
+            case [ast.GeneratorExp(elt=term, generators=[loop])]:
+                outer_axes = self.axes_in_use
+                with self._loop(loop.target, loop.iter, scope) as (inner, bounds):
+                    summed = set(range(-self.axes_in_use, -outer_axes))
+
+                    def drop_summed(part: Any) -> Any:
+                        return part.reshape(part.shape[-outer_axes:])
+
+                    def total(*factors: Value) -> Real:
+                        return self._sum(list(factors), summed, lambda s: s.map(drop_summed)).total(self.precision)
+
+                    return per_axis(total, *self._factors(term, inner), *bounds)
+        return super()._call(node, scope)
+
+    @contextmanager
+    def _loop(self, target: ast.expr, loop: ast.expr, scope: Scope) -> Iterator[tuple[Scope, list[Value]]]:
+        """The scope inside a loop, and the masks that cut each element's range to its own length."""
+        assert isinstance(target, ast.Name) and isinstance(loop, ast.Call) and isinstance(loop.func, ast.Name)
+        outer_axes, bounds = self.axes_in_use, list[Value]()
+        arguments = self.spread(loop.args, scope)
+        index = per_axis(self._taps if loop.func.id == "taps" else partial(self._range, bounds), *arguments)
+        yield scope | {target.id: index}, [part for bound in bounds for part in components(bound)]
+        self.axes_in_use = outer_axes
+
+    def _range(self, bounds: list[Value], first: Value, stop: Value = None) -> Value:
+        start, stop = (0, first) if stop is None else (first, stop)
+        lengths = arithmetic.to_integers(nominal(stop) - nominal(start))
+        steps = self._new_index(max(int(np.max(lengths, initial=0)), 1))
+        index, unsure = arithmetic.to_integers(nominal(start)) + steps, plus(doubt(start), doubt(stop))
+        bounds.append(arithmetic.truth(steps < lengths, unsure))
+        return index if unsure is None else Real(index * 1.0, unsure * OPEN)
+
+    def _taps(self, position: Value, reach: int = 1) -> Value:
+        """The whole numbers within `reach` of the position, wherever rounding may have put it."""
+        centre, radius = nominal(position), or_zero(lift(position).radius)
+        lost = np.asarray(radius >= _LOST)
+        margin = np.where(lost, 0.0, radius)
+        first, last = np.ceil(centre - margin), np.floor(centre + margin)
+        index = arithmetic.to_integers(first) - reach + self._new_index(2 * reach + bool(np.any(first <= last)))
+        return Real(index * 1.0, lost * (radius + 1)) if lost.any() else index

@@ -1,0 +1,58 @@
+name: causal_conv1d
+about: A convolution over time that never reads the future. The last tap multiplies the current sample.
+source: van den Oord et al. 2016, "WaveNet"
+notes:
+  - The input may be shorter than the state, and with K = 1 the state is empty.
+  - Only y is returned; the next state is the last S samples of the state followed by x.
+rank: 1
+
+dimensions:
+  N: {about: batch, role: batch}
+  C: {about: input channels, role: channels}
+  O: {about: output channels, role: channels}
+  L: {about: time steps}
+  K: {about: kernel size, role: kernel}
+inputs:
+  x: {shape: "N, C, L"}
+  weight: {shape: "O, Ci, K"}
+  bias: {shape: "O", optional: true}
+  state: {shape: "N, C, S", optional: true, about: "the samples before x, oldest first"}
+attributes:
+  dilation: {type: int, per_axis: true, default: 1}
+  groups: {type: int, default: 1}
+sizes:
+  Ci: C // groups
+  Co: O // groups
+  S: (K - 1) * dilation[0]
+rules:
+  groups_divide_inputs: C % groups == 0
+  groups_divide_outputs: O % groups == 0
+outputs:
+  y: {shape: "N, O, L"}
+
+indices: {n: N, g: groups, o: Co, c: Ci, k: K, t: L}
+forward: |
+  at = t + k * dilation[0]
+  y[n, g*Co + o, t] += state[n, g*Ci + c, at] * weight[g*Co + o, c, k]
+  y[n, g*Co + o, t] += x[n, g*Ci + c, at - S] * weight[g*Co + o, c, k]
+  y[n, g*Co + o, t] += bias[g*Co + o]
+gradients:
+  x: dx[n, g*Ci + c, at - S] += dy[n, g*Co + o, t] * weight[g*Co + o, c, k]
+  weight: |
+    dweight[g*Co + o, c, k] += dy[n, g*Co + o, t] * state[n, g*Ci + c, at]
+    dweight[g*Co + o, c, k] += dy[n, g*Co + o, t] * x[n, g*Ci + c, at - S]
+  bias: dbias[g*Co + o] += dy[n, g*Co + o, t]
+  state: dstate[n, g*Ci + c, at] += dy[n, g*Co + o, t] * weight[g*Co + o, c, k]
+
+examples:
+  - about: Without a state the past is zero.
+    arguments: {x: [[[1, 2, 3]]], weight: [[[10, 1]]]}
+    outputs: {y: [[[1, 12, 23]]]}
+  - about: The input may be shorter than the state.
+    arguments: {x: [[[3]]], weight: [[[10, 1]]], state: [[[1, 2]]], dilation: 2}
+    outputs: {y: [[[13]]]}
+    grad: [[[2]]]
+    gradients: {x: [[[2]]], weight: [[[2, 6]]], state: [[[20, 0]]]}
+
+workloads:
+  - {about: WaveNet gated layer, values: {N: 2, C: 64, O: 128, L: 4000, K: 2, dilation: 16}, given: [bias]}

@@ -1,0 +1,77 @@
+name: conv
+about: Convolution as deep learning means it, a cross-correlation with no flip of the kernel.
+source: PyTorch
+ranks: [1, 2, 3]
+
+dimensions:
+  N: {about: batch, role: batch}
+  C: {about: input channels, role: channels}
+  O: {about: output channels, role: channels}
+  L: {about: input size, per_axis: true}
+  K: {about: kernel size, role: kernel, per_axis: true}
+inputs:
+  x: {shape: "N, C, *L"}
+  weight: {shape: "O, Ci, *K"}
+  bias: {shape: "O", optional: true}
+attributes:
+  stride: {type: int, per_axis: true, default: 1}
+  padding: {type: int, per_axis: true, min: 0, default: 0, about: added before each axis}
+  padding_end: {type: int, per_axis: true, min: 0, default: padding, about: added after each axis}
+  dilation: {type: int, per_axis: true, default: 1}
+  groups: {type: int, default: 1}
+  padding_mode: {type: enum, values: [zeros, reflect, replicate, circular], default: zeros}
+sizes:
+  Ci: C // groups
+  Co: O // groups
+  M: (L + padding + padding_end - dilation * (K - 1) - 1) // stride + 1
+rules:
+  groups_divide_inputs: C % groups == 0
+  groups_divide_outputs: O % groups == 0
+  output_not_empty: M >= 1
+  reflects_once: padding_mode != "reflect" or max(padding, padding_end) <= L - 1
+  wraps_once: padding_mode != "circular" or max(padding, padding_end) <= L
+outputs:
+  y: {shape: "N, O, *M"}
+
+indices: {n: N, g: groups, o: Co, c: Ci, k: K, i: M}
+forward: |
+  at = pad_index(i * stride - padding + k * dilation, L, padding_mode)
+  y[n, g*Co + o, *i] += x[n, g*Ci + c, *at] * weight[g*Co + o, c, *k]
+  y[n, g*Co + o, *i] += bias[g*Co + o]
+gradients:
+  x: dx[n, g*Ci + c, *at] += dy[n, g*Co + o, *i] * weight[g*Co + o, c, *k]
+  weight: dweight[g*Co + o, c, *k] += dy[n, g*Co + o, *i] * x[n, g*Ci + c, *at]
+  bias: dbias[g*Co + o] += dy[n, g*Co + o, *i]
+
+examples:
+  - about: The kernel is not flipped.
+    rank: 1
+    arguments: {x: [[[1, 2, 3]]], weight: [[[1, 10]]], bias: [100]}
+    outputs: {y: [[[121, 132]]]}
+    grad: [[[1, 2]]]
+    gradients: {x: [[[1, 12, 20]]], weight: [[[5, 8]]], bias: [3]}
+  - about: Reflection does not repeat the edge.
+    rank: 1
+    arguments: {x: [[[1, 2, 3]]], weight: [[[1]]], padding: 2, padding_end: 1, padding_mode: reflect}
+    outputs: {y: [[[3, 2, 1, 2, 3, 2]]]}
+  - about: Circular padding wraps around.
+    rank: 1
+    arguments: {x: [[[1, 2, 3]]], weight: [[[1]]], padding: 1, padding_mode: circular}
+    outputs: {y: [[[3, 1, 2, 3, 1]]]}
+  - about: Dilation spreads the taps, here to the four corners.
+    rank: 2
+    arguments: {x: [[[[1, 2, 3], [4, 5, 6], [7, 8, 9]]]], weight: [[[[1, 10], [100, 1000]]]], dilation: 2}
+    outputs: {y: [[[[9731]]]]}
+  - about: A window that lies wholly in the padding gives the bias.
+    rank: 2
+    arguments: {x: [[[[7], [8]]]], weight: [[[[3]]]], bias: [5], stride: 2, padding: [0, 1], dilation: [1, 3]}
+    outputs: {y: [[[[5, 5]]]]}
+  - about: Each group sees only its own channels.
+    rank: 3
+    arguments: {x: [[[[[1]], [[2]]], [[[3]], [[4]]]]], weight: [[[[[1]], [[10]]]], [[[[2]], [[20]]]]], groups: 2}
+    outputs: {y: [[[[[21]]], [[[86]]]]]}
+
+workloads:
+  - {about: wav2vec 2.0 feature encoder, rank: 1, values: {N: 1, C: 512, O: 512, L: 800, K: 3, stride: 2}}
+  - {about: ResNet-50 3x3 at 28x28, rank: 2, values: {N: 4, C: 128, O: 128, L: 28, K: 3, padding: 1}}
+  - {about: 3D U-Net block, rank: 3, values: {N: 1, C: 32, O: 32, L: 24, K: 3, padding: 1}, given: [bias]}

@@ -1,0 +1,69 @@
+name: max_pool
+about: The maximum of each window, and where it lies. Padding never wins.
+source: PyTorch
+notes:
+  - Indices are row-major positions within one unpadded (n, c) plane. ONNX counts through the whole tensor instead.
+  - Among equal maxima any index conforms, and so does any gradient that shares the window's among them.
+  - PyTorch's stride defaults to kernel_size; here it defaults to 1.
+ranks: [1, 2, 3]
+
+dimensions:
+  N: {about: batch, role: batch}
+  C: {about: channels, role: channels}
+  L: {about: input size, per_axis: true}
+inputs:
+  x: {shape: "N, C, *L"}
+attributes:
+  kernel_size: {type: int, per_axis: true}
+  stride: {type: int, per_axis: true, default: 1}
+  padding: {type: int, per_axis: true, min: 0, default: 0}
+  dilation: {type: int, per_axis: true, default: 1}
+  ceil_mode: {type: bool, default: false}
+sizes:
+  windows: (L + 2 * padding - dilation * (kernel_size - 1) - 1 + ceil_mode * (stride - 1)) // stride + 1
+  M: windows - (ceil_mode and (windows - 1) * stride >= L + padding)
+rules:
+  padding_within_half_a_kernel: 2 * padding <= kernel_size
+  output_not_empty: M >= 1
+  no_empty_window: -padding % dilation < L
+outputs:
+  y: {shape: "N, C, *M"}
+  indices: {shape: "N, C, *M", type: int, optional: true}
+
+indices: {n: N, c: C, i: M, k: kernel_size}
+forward: |
+  at = i * stride - padding + k * dilation
+  if inside(at, L):
+    y[n, c, *i] = max(x[n, c, *at])
+  is_maximum = inside(at, L) and x[n, c, *at] == y[n, c, *i]
+  if is_maximum:
+    indices[n, c, *i] = flat(at, L)
+gradients:
+  x: |
+    if is_maximum:
+      dx[n, c, *at] += share(dy[n, c, *i])
+
+examples:
+  - about: Padding loses even to negative values, and overlapping windows add their gradients.
+    rank: 1
+    arguments: {x: [[[-3, -1, -2]]], kernel_size: 2, padding: 1}
+    outputs: {y: [[[-3, -1, -1, -2]]], indices: [[[0, 1, 1, 2]]]}
+    grad: [[[1, 2, 4, 8]]]
+    gradients: {x: [[[1, 6, 8]]]}
+  - about: ceil_mode keeps a last, partial window.
+    rank: 1
+    arguments: {x: [[[1, 2, 3]]], kernel_size: 2, stride: 2, ceil_mode: true}
+    outputs: {y: [[[2, 3]]], indices: [[[1, 2]]]}
+  - about: Of equal maxima the formula takes the first, and each channel counts from 0.
+    rank: 2
+    arguments: {x: [[[[1, 5], [5, 2]], [[0, 0], [0, 7]]]], kernel_size: 2}
+    outputs: {y: [[[[5]], [[7]]]], indices: [[[[1]], [[3]]]]}
+  - about: Dilation skips the middle slice.
+    rank: 3
+    arguments: {x: [[[[[1]], [[9]], [[2]]]]], kernel_size: [2, 1, 1], dilation: 2}
+    outputs: {y: [[[[[2]]]]], indices: [[[[[2]]]]]}
+
+workloads:
+  - {about: M5 raw-audio network, rank: 1, values: {N: 8, C: 128, L: 2000, kernel_size: 4, stride: 4}}
+  - {about: ResNet stem, rank: 2, values: {N: 2, C: 64, L: 112, kernel_size: 3, stride: 2, padding: 1}}
+  - {about: C3D second pool, rank: 3, values: {N: 1, C: 64, L: [8, 56, 56], kernel_size: 2, stride: 2}}

@@ -1,0 +1,59 @@
+"""The five dtypes, and how much rounding each is allowed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from convspec.spec.errors import ConvspecError, suggest
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Precision:
+    name: str
+    storage: np.dtype[Any]
+    bits: int
+    """Significant bits of a value."""
+    unit: float
+    """Unit roundoff of sums and coordinates."""
+    narrow_unit: float = 0.0
+    """Unit roundoff of operands and stored values, where that is coarser."""
+
+    @property
+    def largest(self) -> float:
+        return float(ml_dtypes.finfo(self.storage).max)
+
+    @property
+    def smallest(self) -> float:
+        return float(ml_dtypes.finfo(self.storage).smallest_subnormal)
+
+    def round(self, values: Array) -> Array:
+        """The nearest finite values of this type, in its storage dtype."""
+        if self.name == "tf32":
+            fraction, exponent = np.frexp(values)
+            values = np.ldexp(np.rint(fraction * 2.0**self.bits), exponent - self.bits)
+        return np.asarray(np.clip(values, -self.largest, self.largest)).astype(self.storage)
+
+
+PRECISIONS = {
+    precision.name: precision
+    for precision in (
+        # Twice the unit roundoff, because the spec's own float64 arithmetic rounds as much as the backend's.
+        Precision("float64", np.dtype(np.float64), 53, 2.0**-52),
+        Precision("float32", np.dtype(np.float32), 24, 2.0**-24),
+        # Tensor cores may truncate their operands, which costs twice what rounding does.
+        Precision("tf32", np.dtype(np.float32), 11, 2.0**-24, 2.0**-10),
+        Precision("float16", np.dtype(np.float16), 11, 2.0**-24, 2.0**-11),
+        Precision("bfloat16", np.dtype(ml_dtypes.bfloat16), 8, 2.0**-24, 2.0**-8),
+    )
+}
+
+
+def precision_named(name: str) -> Precision:
+    if name.lower() not in PRECISIONS:
+        raise ConvspecError(f"unknown dtype {name!r}. {suggest(name, PRECISIONS)}")
+    return PRECISIONS[name.lower()]

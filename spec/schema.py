@@ -1,0 +1,93 @@
+"""The format of an operator's YAML file. docs/specs.md describes it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, FiniteFloat, StringConstraints
+
+from convspec.spec.yaml_file import Model
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=64)]
+Rank = Annotated[int, Field(ge=1, le=3)]
+
+
+class Dimension(Model):
+    about: str
+    per_axis: bool = False
+    min: Annotated[int, Field(ge=0, le=1024)] = 1
+    role: Literal["batch", "channels", "kernel", "size"] = "size"
+    """Cases modelled on real networks keep channels and kernels. A batch may be empty, though it is not drawn so."""
+
+
+class Input(Model):
+    shape: str
+    about: str = ""
+    type: Literal["float", "int"] = "float"
+    optional: bool = False
+    default: FiniteFloat = 0
+    """What each element of an optional tensor reads as when it is absent."""
+    draw: str | None = None
+    """Statements that fill the tensor with valid, telling values. Without them it holds plain data."""
+
+
+class Output(Model):
+    shape: str
+    about: str = ""
+    type: Literal["float", "int"] = "float"
+    optional: bool = False
+    """A backend may leave it out."""
+
+
+class Attribute(Model):
+    type: Literal["int", "float", "bool", "enum"]
+    about: str = ""
+    per_axis: bool = False
+    min: Annotated[int, Field(ge=-1024, le=1024)] = 1
+    values: list[str] = []
+    """The members of an enum."""
+    samples: list[FiniteFloat] = []
+    """The values that cases draw for a float, besides its default."""
+    default: Any = None
+    """A value or, for a number, a formula. Without one the attribute is required."""
+
+
+class Example(Model):
+    about: str
+    rank: Rank | None = None
+    arguments: dict[str, Any]
+    outputs: dict[str, Any]
+    grad: Any = None
+    gradients: dict[str, Any] = {}
+
+
+class Workload(Model):
+    about: str
+    rank: Rank | None = None
+    values: dict[str, Any]
+    """Dimensions and attributes."""
+    given: list[str] = []
+    """The optional tensors that are present."""
+
+
+class SpecFile(Model):
+    format: Literal[1] = 1
+    name: Name
+    about: str
+    source: str = ""
+    notes: list[str] = []
+    rank: Rank = 1
+    ranks: list[Rank] = []
+    """One operator for each, named with the suffix 1d, 2d or 3d."""
+    dimensions: dict[Name, Dimension]
+    inputs: Annotated[dict[Name, Input], Field(min_length=1)]
+    attributes: dict[Name, Attribute] = {}
+    sizes: dict[Name, str] = {}
+    rules: dict[Name, str] = {}
+    data_rules: dict[Name, str] = {}
+    outputs: Annotated[dict[Name, Output], Field(min_length=1)]
+    intermediates: dict[Name, str] = {}
+    indices: dict[Name, str]
+    helpers: dict[str, str] = {}
+    forward: str
+    gradients: dict[Name, str] = {}
+    examples: list[Example] = []
+    workloads: list[Workload] = []

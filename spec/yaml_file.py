@@ -1,0 +1,102 @@
+"""Reads a YAML file into a pydantic model, so that every complaint can name its line."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.syntax import Place
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 40
+
+Parsed = TypeVar("Parsed")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+
+class YamlFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
+            if len(content) > MAX_BYTES:
+                raise ConvspecError(f"{path}: the file is larger than the limit of {MAX_BYTES:,} bytes")
+            self._refuse_expansion(content)
+            loader = yaml.CSafeLoader(content)
+            self._root = loader.get_single_node()
+            self._refuse_repeated_keys(self._root)
+            self.data: Any = self._root and loader.construct_document(self._root)
+        except OSError as error:
+            raise ConvspecError(f"{path}: {error.strerror}") from None
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else None
+            problem = ", ".join(filter(None, (error.context, error.problem)))
+            raise ConvspecError(f"{Place(str(path), line)}: not valid YAML: {problem}") from None
+        except (yaml.YAMLError, ValueError) as error:
+            raise ConvspecError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+    def _refuse_expansion(self, content: bytes) -> None:
+        depth = 0
+        for event in yaml.parse(content, yaml.CSafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
+                problem = f"nested more than {MAX_DEPTH} deep"
+                if depth <= MAX_DEPTH:
+                    problem = "YAML aliases are not allowed; quote text that starts with *"
+                raise ConvspecError(f"{self.path}:{event.start_mark.line + 1}: {problem}")
+
+    def _refuse_repeated_keys(self, node: yaml.Node | None) -> None:
+        if isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if str(key.value) in seen:
+                    raise ConvspecError(f"{self.path}:{key.start_mark.line + 1}: {key.value!r} is given twice")
+                seen.add(str(key.value))
+                self._refuse_repeated_keys(value)
+        elif isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                self._refuse_repeated_keys(item)
+
+    def place(self, *keys: str | int) -> Place:
+        """Where the value under these keys starts, or the nearest thing above it that exists."""
+        node = self._root
+        for key in keys:
+            if isinstance(node, yaml.MappingNode):
+                node = next((value for name, value in node.value if name.value == key), node)
+            elif isinstance(node, yaml.SequenceNode) and isinstance(key, int):
+                node = node.value[key]
+        if node is None:
+            return Place(str(self.path), 1)
+        return Place(str(self.path), node.start_mark.line + 1 + (getattr(node, "style", None) in ("|", ">")))
+
+    def error(self, keys: Sequence[str | int], message: str) -> ConvspecError:
+        return ConvspecError(f"{self.place(*keys)}: {message}")
+
+    def parse(self, adapter: TypeAdapter[Parsed]) -> Parsed:
+        try:
+            return adapter.validate_python(self.data)
+        except ValidationError as error:
+            # A misspelt key also shows up as a missing one, and is the more useful of the two.
+            first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            keys, message = first["loc"], first["msg"]
+            if first["type"] == "extra_forbidden":
+                message = f"unknown key. {suggest(str(keys[-1]), _keys_allowed(adapter.json_schema(), keys[:-1]))}"
+            path = ".".join(key for key in keys if isinstance(key, str))
+            raise self.error(keys, f"{path}: {message}" if path else message) from None
+
+
+def _keys_allowed(schema: dict[str, Any], keys: Sequence[str | int]) -> list[str]:
+    def resolve(node: dict[str, Any]) -> Any:
+        return schema["$defs"][node["$ref"].rsplit("/")[-1]] if "$ref" in node else node
+
+    node = resolve(schema)
+    for key in keys:
+        node = resolve(node.get("items") or node.get("additionalProperties") or node["properties"][key])
+    return list(node["properties"])
