@@ -48,14 +48,15 @@ def ordinary(domain: Domain, rng: Random) -> Recipe | None:
     extents = list(_slots(operator, extents_only=rng.random() < 0.8))
     grown = {rng.choice(extents) for _ in range(growing)}
     for name, axis in sorted(grown):
-        is_small = name not in operator.spec.dimensions or declared(operator, name).role == "kernel"
-        _wish_for(operator, wishes, (name, axis), rng.choice(LADDER[:11] if is_small or growing > 1 else LADDER))
+        is_small = not _is_extent(operator, name) or declared(operator, name).role == "kernel"
+        size = rng.choice(LADDER[:11] if is_small or growing > 1 else LADDER)
+        _wish_for(operator, wishes, (name, axis), Wish(size))
     return _finish(_affordable(domain, wishes, _ORDINARY_COST, grown), rng)
 
 
 def _long(domain: Domain, rng: Random, slot: Slot, size: int) -> Recipe | None:
     wishes = _wishes(domain.operator, rng, 1)
-    _wish_for(domain.operator, wishes, slot, size + rng.randrange(8))
+    _wish_for(domain.operator, wishes, slot, Wish(size + rng.randrange(8)))
     recipe = _finish(_affordable(domain, wishes, _LARGE_COST, {slot}), rng)
     values = "positive" if size == LONG_SIZES[1] else rng.choice(["dense", "integers", "positive"])
     return recipe and replace(recipe, values=values, positions=rng.choice(["inside", "around"]))
@@ -66,9 +67,9 @@ def _network(domain: Domain, rng: Random, workload: Workload) -> Recipe | None:
     operator = domain.operator
     wishes = wishes_for(operator, workload.values, workload.given)
     for name, axis in _slots(operator, extents_only=True):
-        role = getattr(declared(operator, name), "role", "size")
+        role = declared(operator, name).role
         if role in ("batch", "size") and name in wishes and wishes[name][axis].at_least > 7:
-            wishes[name] = (*wishes[name][:axis], Wish(1, rng.randrange(1, 4)), *wishes[name][axis + 1 :])
+            _wish_for(operator, wishes, (name, axis), Wish(0, rng.randrange(1, 4)))
     return _finish(solve(domain, wishes), rng)
 
 
@@ -77,7 +78,7 @@ def _large_targets(operator: Operator) -> list[Workload | tuple[Slot, int]]:
     slots = list(_slots(operator, extents_only=True))
     long = [(slot, size) for size in (LONG_SIZES[1], LONG_SIZES[0]) for slot in slots]
     # Nobody writes a kernel that long, and a reference loop over its taps would take minutes.
-    longest = [(slot, LONG_SIZES[2]) for slot in slots if getattr(declared(operator, slot[0]), "role", "") != "kernel"]
+    longest = [(slot, LONG_SIZES[2]) for slot in slots if declared(operator, slot[0]).role != "kernel"]
     return [*operator.workloads, *long, *longest]
 
 
@@ -92,10 +93,10 @@ def _slots(operator: Operator, extents_only: bool) -> Iterator[Slot]:
             yield from ((name, axis) for axis in range(axis_count(operator, name)))
 
 
-def _wish_for(operator: Operator, wishes: Wishes, slot: Slot, size: int) -> None:
+def _wish_for(operator: Operator, wishes: Wishes, slot: Slot, wish: Wish) -> None:
     name, axis = slot
     current = wishes.get(name) or (Wish(0),) * axis_count(operator, name)
-    wishes[name] = (*current[:axis], Wish(size), *current[axis + 1 :])
+    wishes[name] = (*current[:axis], wish, *current[axis + 1 :])
 
 
 def _wishes(operator: Operator, rng: Random, spread: int) -> Wishes:
@@ -111,8 +112,7 @@ def _wishes(operator: Operator, rng: Random, spread: int) -> Wishes:
         variable, count = declared(operator, name), axis_count(operator, name)
         steps: Any = [0, 1, 1, 1, 2, 2, 3, 4]
         if _is_extent(operator, name):
-            role = getattr(variable, "role", "kernel")
-            steps = {"batch": [0, 1, 1, 2], "kernel": [0, 1, 2, 2, 2, 3, 4]}.get(role, range(7))
+            steps = {"batch": [0, 1, 1, 2], "kernel": [0, 1, 2, 2, 2, 3, 4]}.get(variable.role, range(7))
             steps = [step for step in steps if step <= spread]
             if variable.min == 0:
                 steps = [0] + [step + 1 for step in steps] * 4
@@ -130,18 +130,18 @@ def cost(call: Call) -> int:
 
 
 def _affordable(domain: Domain, wishes: Wishes, budget: int, kept: Collection[Slot]) -> Call | None:
-    """Solves, halving the largest of the other variables while the call costs too much."""
-    operator, call = domain.operator, solve(domain, wishes)
-    shrinkable = [slot for slot in _slots(operator, extents_only=False) if slot not in kept]
-    while call is not None and cost(call) > budget and shrinkable:
-        sizes = {(name, axis): components(call.values[name])[axis] for name, axis in shrinkable}
-        slot = max(sizes, key=lambda slot: sizes[slot] - declared(operator, slot[0]).min)
-        if sizes[slot] == declared(operator, slot[0]).min:
+    """Solves, lowering the largest of the other wishes while the call costs too much."""
+    slots = [slot for slot in _slots(domain.operator, extents_only=False) if slot not in kept and slot[0] in wishes]
+    while (call := solve(domain, wishes)) is not None and cost(call) > budget:
+        # Sizes go first: attributes are what a case is about.
+        steps = {(name, axis): wishes[name][axis].skip for name, axis in slots}
+        extents = {slot: step for slot, step in steps.items() if step and _is_extent(domain.operator, slot[0])}
+        steps = extents or steps
+        if not any(steps.values()):
             break
-        _wish_for(operator, wishes, slot, sizes[slot] // 2)
-        call = solve(domain, wishes) or call
-        if components(call.values[slot[0]])[slot[1]] >= sizes[slot]:
-            shrinkable.remove(slot)
+        for slot, step in steps.items():
+            if step == max(steps.values()):
+                _wish_for(domain.operator, wishes, slot, Wish(0, step // 2))
     return call
 
 

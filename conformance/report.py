@@ -75,7 +75,11 @@ class Finding(_Record):
 
 class Accuracy(_Record):
     error_over_bound: float
-    ulp_of_largest_term: float
+    """The worst of any element that passed."""
+    ulp: float
+    """The error, in ULP of the largest term, that nine cases in ten stay within."""
+    worst_ulp: float
+    """Mostly a measure of the longest sum."""
 
 
 class Benchmark(_Record):

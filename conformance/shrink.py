@@ -51,6 +51,10 @@ class Shrinker:
     def _accept(self, case: Case) -> bool:
         if monotonic() > self._deadline:
             raise _OutOfTimeError
+        try:
+            case.evaluation.check_data()
+        except ArgumentError:
+            return False
         failure = self._retry(case)
         if failure is None or failure.excess < self._needed_excess:
             return False
@@ -62,14 +66,24 @@ class Shrinker:
         if key in self._tried:
             return False
         self._tried.add(key)
-        # New sizes bring new data, and the fault may need the right data.
-        depends_on_data = self.failure.kind in ("value", "exception", "modified_input")
-        for offset in range(max(2, min(12, 4000 // (_elements(recipe.call) + 1))) if depends_on_data else 1):
-            reseeded = replace(recipe, seed=recipe.seed + offset)
-            if self._accept(reseeded.build(self.case.precision)):
-                self._recipe = reseeded
-                return True
-        return False
+        if any(map(self._accept, self._candidates(recipe))):
+            self._recipe = recipe
+        return self._recipe is recipe
+
+    def _candidates(self, recipe: Recipe) -> Iterator[Case]:
+        """The fault may need the right data, so what failed is tried first, cut to size, and then fresh data."""
+        fresh = recipe.build(self.case.precision)
+        if self.failure.kind not in ("value", "exception", "modified_input"):
+            yield fresh
+            return
+        old, new = self.case.tensors, fresh.tensors
+        fits = all(name in old and all(np.less_equal(new[name].shape, old[name].shape)) for name in new)
+        if fits and (recipe.values, recipe.positions) == (self._recipe.values, self._recipe.positions):
+            for cut in (lambda size: slice(size), lambda size: slice(-size, None) if size else slice(0)):
+                yield replace(fresh, tensors={name: old[name][tuple(map(cut, new[name].shape))] for name in new})
+        yield fresh
+        for offset in range(1, min(10, 3000 // (_elements(recipe.call) + 1))):
+            yield replace(recipe, seed=recipe.seed + offset).build(self.case.precision)
 
     def _accept_wishes(self, wishes: Wishes) -> bool:
         call = solve(self._domain, wishes)
@@ -119,12 +133,7 @@ class Shrinker:
         values = values.astype(current.dtype) if current.dtype.kind == "i" else self.case.precision.round(values + 0.0)
         if np.array_equal(values, current):
             return True
-        case = self.case.with_tensor(name, values)
-        try:
-            case.evaluation.check_data()
-        except ArgumentError:
-            return False
-        return self._accept(case)
+        return self._accept(self.case.with_tensor(name, values))
 
     def _shrink_numbers(self, name: str) -> None:
         def current() -> Array:

@@ -5,6 +5,7 @@ thrown away. Only a dead end, which takes an unusual SUPPORTS condition, starts 
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from random import Random
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from convspec.spec.real import Value
 from convspec.spec.syntax import Formula
 
 _ATTEMPTS = 60
-_SEARCH_WIDTHS = (48, 1500, 140_000)
+_SEARCH_WIDTHS = (48, 500, 10_000, 140_000)
 
 
 class Wish(NamedTuple):
@@ -75,10 +76,11 @@ def solve(domain: Domain, wishes: Wishes) -> Call | None:
     detours = Random(0)
     for attempt in range(_ATTEMPTS):
         search = _Search(domain, order)
-        blamed = [name for name in free if name in search.run(wishes)]
+        involved = search.run(wishes)
         if search.is_complete:
             values = {name: search.settled[name] for name in order if name not in spec.inputs}
             return operator.call(values, [name for name in order if name in spec.inputs and search.settled[name]])
+        blamed = [name for name in free if name in involved]
         if not blamed:
             break
         last = detours.choice(blamed)
@@ -113,35 +115,43 @@ class _PartialScope(Scope):
         return value
 
 
+@lru_cache(maxsize=256)
+def _deciders(domain: Domain, order: tuple[str, ...]) -> dict[str | None, list[tuple[Formula, set[str]]]]:
+    """Each condition and what it depends on, under the last of those variables, or None if there is none."""
+    family = domain.operator.family
+
+    def depends_on(formula: Formula) -> set[str]:
+        names = set(formula.uses)
+        for name in formula.uses:
+            follows_default = None if name in order else family.defaults.get(name)
+            if source := family.sizes.get(name) or family.shapes.get(name) or follows_default:
+                names |= depends_on(source)
+        return names
+
+    deciders: dict[str | None, list[tuple[Formula, set[str]]]] = {}
+    for condition in (*family.rules.values(), *domain.conditions):
+        needs = depends_on(condition)
+        deciders.setdefault(next((name for name in reversed(order) if name in needs), None), []).append((condition, needs))
+    return deciders
+
+
 class _Search:
     def __init__(self, domain: Domain, order: list[str]) -> None:
         self.operator, self.order = domain.operator, order
         self.settled: Scope = {}
         self.is_complete = False
-        # Each condition is decided by the last variable it depends on; None holds those that depend on none.
-        self._decided_by: dict[str | None, list[Formula]] = {}
-        for condition in (*self.operator.family.rules.values(), *domain.conditions):
-            needs = self._depends_on(condition)
-            self._decided_by.setdefault(next((n for n in reversed(order) if n in needs), None), []).append(condition)
-
-    def _depends_on(self, formula: Formula) -> set[str]:
-        family, names = self.operator.family, set(formula.uses)
-        for name in formula.uses:
-            follows_default = None if name in self.order else family.defaults.get(name)
-            if source := family.sizes.get(name) or family.shapes.get(name) or follows_default:
-                names |= self._depends_on(source)
-        return names
+        self._decided_by = _deciders(domain, tuple(order))
 
     def run(self, wishes: Wishes) -> set[str]:
         """Settles every variable, or returns the names involved in a dead end."""
         evaluator = self.operator.family.evaluator
-        if not all(evaluator.holds(c, _PartialScope(self.operator, {})) for c in self._decided_by.get(None, ())):
+        if not all(evaluator.holds(c, _PartialScope(self.operator, {})) for c, _ in self._decided_by.get(None, ())):
             return set()
         for name in self.order:
             settle = self._settle_integer if is_integer(self.operator, name) else self._settle_option
             value = settle(name, wishes.get(name))
             if value is None:
-                return {needed for condition in self._decided_by[name] for needed in self._depends_on(condition)}
+                return {needed for _, needs in self._decided_by[name] for needed in needs}
             self.settled[name] = value
         self.is_complete = True
         return set()
@@ -150,7 +160,7 @@ class _Search:
         """What the conditions that this variable decides say about each candidate."""
         conditions = self._decided_by.get(name, ())
         scope = _PartialScope(self.operator, self.settled | {name: candidates}) if conditions else {}
-        return [part for condition in conditions for part in self.operator.family.evaluator.truths(condition, scope)]
+        return [part for condition, _ in conditions for part in self.operator.family.evaluator.truths(condition, scope)]
 
     def _default(self, name: str) -> Any:
         attribute = self.operator.spec.attributes.get(name)

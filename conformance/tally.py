@@ -32,7 +32,7 @@ class Tally:
         self.declined: Counter[str] = Counter()
         self._not_exercised: Counter[str] = Counter()
         self._findings: dict[object, Finding] = {}
-        self._accuracy = Accuracy()
+        self._accuracies: list[Accuracy] = []
         self._backend_seconds = self._slowest_call = 0.0
         self._shrink_seconds = _SHRINK_SECONDS
         self._crashes = 0
@@ -70,7 +70,7 @@ class Tally:
         self._backend_seconds += trial.seconds
         self._slowest_call = max(self._slowest_call, trial.seconds)
         if not trial.failures:
-            self._accuracy |= trial.accuracy
+            self._accuracies.append(trial.accuracy)
         for entry in applicable:
             entry.matched += 1
             entry.failed += any(map(entry.explains, trial.failures))
@@ -154,8 +154,13 @@ class Tally:
             gaps.append(f"{gap}, in {count} of {self.judged} cases" if is_partial else gap)
         return gaps
 
+    def _accuracy(self) -> report.Accuracy | None:
+        if not self._accuracies:
+            return None
+        ulps, worst = sorted(a.ulp for a in self._accuracies), max(a.of_bound for a in self._accuracies)
+        return report.Accuracy(error_over_bound=worst, ulp=ulps[len(ulps) * 9 // 10], worst_ulp=ulps[-1])
+
     def result(self, seconds: float) -> Result:
-        accuracy = report.Accuracy(error_over_bound=self._accuracy.of_bound, ulp_of_largest_term=self._accuracy.ulp)
         return Result(
             backend=self.subject.name,
             op=self.operator.name,
@@ -164,7 +169,7 @@ class Tally:
             cases=self.judged,
             declined=self.declined.total(),
             findings=list(self._findings.values()),
-            accuracy=accuracy if self.judged else None,
+            accuracy=self._accuracy(),
             weak=self.weak,
             declined_reasons=dict((+self.declined).most_common(5)),
             not_exercised=self._gaps(),

@@ -69,11 +69,10 @@ def _verdict_cell(result: Result | None) -> Text:
     if result is None:
         return Text("")
     cell = Text(result.status.ljust(5), _STATUS_STYLES[result.status])
-    if result.accuracy and result.status != "unsupported":
-        ratio, ulp = result.accuracy.error_over_bound, result.accuracy.ulp_of_largest_term
-        accuracy = "" if result.status == "fail" else f" {ratio:4.2f} {_short(ulp):>4}"
-        cell = Text.assemble(cell, f" {result.cases:>4}{accuracy}")
-    return cell
+    figures = "" if result.status == "unsupported" else f" {result.cases:>4}"
+    if result.accuracy and result.status in ("pass", "known"):
+        figures += f" {result.accuracy.error_over_bound:4.2f} {_short(result.accuracy.ulp):>4}"
+    return Text.assemble(cell, figures)
 
 
 def _short(number: float) -> str:
@@ -99,7 +98,7 @@ def _show_verdicts(console: Console, report: Report) -> None:
         ["operator", "dtype", *names, *(["apart"] if report.agreement else [])],
         ([*key, *(_verdict_cell(row.get(name)) for name in names), *apart(key)] for key, row in rows.items()),
     )
-    say(console, "Each cell: verdict, cases, worst error over its bound, and in ULP of the largest term.", "dim")
+    say(console, "Each cell: verdict, cases, worst error over its bound, 90th-percentile error in ULP of the largest term.", "dim")
     if report.agreement:
         say(console, "apart: the widest gap between two backends, over what two correct kernels may differ by.", "dim")
 

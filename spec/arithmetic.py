@@ -113,6 +113,8 @@ def product(a: Real, b: Real) -> Real:
         a_size, b_size = np.abs(a.value), plus(np.abs(b.value), b.slack)
         result.slack = plus(times(a_size, b.slack), times(a.slack, b_size))
         result.error = plus(times(plus(a_size, a.radius), b.error), times(a.error, b_size))
+        if a.error is not None and b.error is not None:
+            result.error = np.minimum(result.error, OPEN)
     return result
 
 

@@ -1,4 +1,4 @@
-"""Sums of products over index axes, by matrix multiplication, with what their error bound needs."""
+"""Sums of products over index axes, with what their error bound needs."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -10,9 +10,11 @@ import numpy as np
 
 from convspec.spec.arithmetic import product
 from convspec.spec.precision import Array, Precision
-from convspec.spec.real import OPEN, Radius, Real, Value, largest, lift, plus, times
+from convspec.spec.real import OPEN, Radius, Real, Value, largest, lift, plus
 
 Shape = tuple[int, ...]
+
+_FEW_TERMS = 200
 
 
 def shape_of(*values: Value) -> Shape:
@@ -83,30 +85,27 @@ class Sum:
 def contract(factors: list[Value], summed: Collection[int], precision: Precision) -> Sum:
     """The sum of the factors' product over the `summed` axes."""
     reals = [lift(factor) for factor in factors]
-    scale = prod(real.data_scale for real in reals)
-    computed = sum(real.error is not None for real in reals)
     left, right = _merge_to_two(reals)
-    layout = _MatrixLayout(shape_of(left), shape_of(right), summed)
-    a, b = layout.as_left(left), layout.as_right(right)
+    shapes = shape_of(left), shape_of(right)
+    # BLAS pays only where the terms far outnumber the elements of either operand.
+    is_matrix_product = summed and prod(shape_of(left, right)) > max(*map(prod, shapes), _FEW_TERMS) * 2
+    layout = (_MatrixLayout if is_matrix_product else _Layout)(*shapes, summed)
+    a, b = layout.arrange(left, right)
 
-    a_size, b_size = np.abs(a.value), plus(np.abs(b.value), b.slack)
+    def dot(first: Radius, second: Radius) -> Radius:
+        return None if first is None or second is None else layout.dot(first, second)
+
+    a_size, b_reach = np.abs(a.value), plus(np.abs(b.value), b.slack)
     a_reach = plus(a_size, a.slack)
-    result = Sum(a.value @ b.value, a_reach @ b_size, (a_reach > 0).astype(float) @ (b_size > 0).astype(float))
-    result.slack = plus(_matmul(a_size, b.slack), _matmul(a.slack, b_size))
+    result = Sum(dot(a.value, b.value), scale=prod(real.data_scale for real in reals))
+    result.magnitude, result.count, result.largest_term = layout.measure(a_reach, b_reach)
+    result.slack = plus(dot(a_size, b.slack), dot(a.slack, b_reach))
     # A narrow type may round each term, a partial sum and the result, and a computed operand as it is built.
+    computed = sum(real.error is not None for real in reals)
     roundings = len(reals) * precision.unit + (3 + 2 * computed) * precision.narrow_unit
-    result.error = plus(
-        None if b.error is None else plus(a_reach, a.error) @ b.error,
-        _matmul(a.error, b_size),
-        times(result.magnitude, roundings),
-    )
-    result.scale = scale
-    result.largest_term = largest(a_reach.max(axis=1, initial=0.0) * b_size.max(axis=2, initial=0.0))
-    return result.map(layout.restore)
-
-
-def _matmul(left: Radius, right: Radius) -> Radius:
-    return None if left is None or right is None else left @ right
+    inherited = None if b.error is None else dot(plus(a_reach, a.error), b.error)
+    result.error = plus(inherited, dot(a.error, b_reach), result.magnitude * roundings)
+    return result
 
 
 def _merge_to_two(reals: list[Real]) -> tuple[Real, Real]:
@@ -118,46 +117,62 @@ def _merge_to_two(reals: list[Real]) -> tuple[Real, Real]:
     return reals[0], reals[1]
 
 
-class _MatrixLayout:
-    """Arranges two broadcastable operands as (batch, rows, inner) and (batch, inner, columns)."""
+class _Layout:
+    """Multiplies by broadcasting."""
 
     def __init__(self, left: Shape, right: Shape, summed: Collection[int]) -> None:
         ndim = max(len(left), len(right))
-        left, right = (1,) * (ndim - len(left)) + left, (1,) * (ndim - len(right)) + right
-        self.sizes = [b if a == 1 else a for a, b in zip(left, right)]
-        self.batch: list[int] = []
-        self.rows: list[int] = []
-        self.columns: list[int] = []
-        self.inner: list[int] = []
-        for axis in range(ndim):
-            if axis - ndim in summed:
-                self.inner.append(axis)
-            elif left[axis] == right[axis]:
-                self.batch.append(axis)
-            else:
-                (self.rows if right[axis] == 1 else self.columns).append(axis)
+        self.left, self.right = (1,) * (ndim - len(left)) + left, (1,) * (ndim - len(right)) + right
+        self.sizes = tuple(b if a == 1 else a for a, b in zip(self.left, self.right))
+        self.inner = [axis for axis in range(ndim) if axis - ndim in summed]
 
-    def as_left(self, real: Real) -> Real:
-        return self._arrange(real, (self.batch, self.rows, self.inner), self.columns)
+    def arrange(self, left: Real, right: Real) -> tuple[Real, Real]:
+        return left, right
 
-    def as_right(self, real: Real) -> Real:
-        return self._arrange(real, (self.batch, self.inner, self.columns), self.rows)
+    def _add_up(self, terms: Array) -> Array:
+        terms = terms if np.shape(terms) == self.sizes else np.broadcast_to(terms, self.sizes)
+        return np.asarray(np.add.reduce(terms, tuple(self.inner), keepdims=True)) if self.inner else terms
 
-    def _arrange(self, real: Real, groups: tuple[list[int], ...], absent: list[int]) -> Real:
+    def dot(self, left: Array, right: Array) -> Array:
+        return self._add_up(left * right)
+
+    def measure(self, left: Array, right: Array) -> tuple[Array, Array, float]:
+        """For non-negative operands: the sums, the numbers of non-zero terms, and the largest term."""
+        terms = np.asarray(left * right)
+        return self._add_up(terms), self._add_up(np.sign(terms)), float(terms.max(initial=0.0))
+
+
+class _MatrixLayout(_Layout):
+    """Multiplies (batch, rows, inner) by (batch, inner, columns)."""
+
+    def __init__(self, left: Shape, right: Shape, summed: Collection[int]) -> None:
+        super().__init__(left, right, summed)
+        kept = [axis for axis in range(len(self.sizes)) if axis not in self.inner]
+        self.batch = [axis for axis in kept if self.left[axis] == self.right[axis]]
+        self.rows = [axis for axis in kept if self.left[axis] > self.right[axis]]
+        self.columns = [axis for axis in kept if self.left[axis] < self.right[axis]]
+
+    def arrange(self, left: Real, right: Real) -> tuple[Real, Real]:
+        return (
+            self._as_matrices(left, (self.batch, self.rows, self.inner), self.columns),
+            self._as_matrices(right, (self.batch, self.inner, self.columns), self.rows),
+        )
+
+    def _as_matrices(self, real: Real, groups: tuple[list[int], ...], absent: list[int]) -> Real:
         full = tuple(1 if axis in absent else size for axis, size in enumerate(self.sizes))
         order = [axis for group in groups for axis in group] + absent
-        matrix = [prod(full[axis] for axis in group) for group in groups]
+        shape = [prod(full[axis] for axis in group) for group in groups]
+        parts = (real.value, real.error, real.slack)
+        value, error, slack = (
+            None if part is None else np.broadcast_to(part, full).transpose(order).reshape(shape) for part in parts
+        )
+        return Real(value, error, slack)
 
-        def arrange(part: Any) -> Any:
-            if part is None:
-                return None
-            part = np.asarray(part)
-            spread = part.reshape(full) if part.size == prod(full) else np.broadcast_to(part, full)
-            return spread.transpose(order).reshape(matrix)
-
-        return Real(arrange(real.value), arrange(real.error), arrange(real.slack))
-
-    def restore(self, matrices: Array) -> Array:
+    def dot(self, left: Array, right: Array) -> Array:
         order = self.batch + self.rows + self.columns + self.inner
-        spread = matrices.reshape([1 if axis in self.inner else self.sizes[axis] for axis in order])
-        return spread.transpose(sorted(range(len(order)), key=order.__getitem__))
+        spread = (left @ right).reshape([1 if axis in self.inner else self.sizes[axis] for axis in order])
+        return np.transpose(spread, sorted(range(len(order)), key=order.__getitem__))
+
+    def measure(self, left: Array, right: Array) -> tuple[Array, Array, float]:
+        largest_term = largest(left.max(axis=1) * right.max(axis=2))
+        return self.dot(left, right), self.dot(np.sign(left), np.sign(right)), largest_term

@@ -88,7 +88,7 @@ class Evaluation:
         tensor: Tensor = self._scope[name]
         total, zeros = tensor.total, np.zeros(tensor.slots)
         bound = zeros + or_zero(total.error)
-        unjudged = bound > OPEN**0.5
+        unjudged = ~(bound < OPEN**0.5)
         if not is_integer:
             bound += FLOOR_UNITS * self.precision.unit * total.data_scale + self.precision.smallest
             # A partial sum may overflow even where the result would not.

@@ -179,4 +179,4 @@ class Interpreter(Evaluator):
         margin = np.where(lost, 0.0, radius)
         first, last = np.ceil(centre - margin), np.floor(centre + margin)
         index = arithmetic.to_integers(first) - reach + self._new_index(2 * reach + bool(np.any(first <= last)))
-        return Real(index * 1.0, lost * (radius + 1)) if lost.any() else index
+        return Real(index * 1.0, lost * OPEN) if lost.any() else index

@@ -126,7 +126,7 @@ class Operator:
         declared = self.spec.attributes.get(name) or self.spec.dimensions[name]
         kind = getattr(declared, "type", "int")
         if kind == "int":
-            minimum = 0 if getattr(declared, "role", None) == "batch" else declared.min
+            minimum = 0 if declared.role == "batch" else declared.min
             count = self.rank if declared.per_axis else 1
             parts = value if declared.per_axis and isinstance(value, tuple | list) else (value,) * count
             if len(parts) == count and all(isinstance(part, Integral) and part >= minimum for part in parts):

@@ -8,14 +8,15 @@ from convspec.spec.yaml_file import Model
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=64)]
 Rank = Annotated[int, Field(ge=1, le=3)]
+Role = Literal["batch", "channels", "kernel", "size"]
+"""Cases modelled on real networks keep channels and kernels. A batch may be empty, though it is not drawn so."""
 
 
 class Dimension(Model):
     about: str
     per_axis: bool = False
     min: Annotated[int, Field(ge=0, le=1024)] = 1
-    role: Literal["batch", "channels", "kernel", "size"] = "size"
-    """Cases modelled on real networks keep channels and kernels. A batch may be empty, though it is not drawn so."""
+    role: Role = "size"
 
 
 class Input(Model):
@@ -42,6 +43,7 @@ class Attribute(Model):
     about: str = ""
     per_axis: bool = False
     min: Annotated[int, Field(ge=-1024, le=1024)] = 1
+    role: Role = "size"
     values: list[str] = []
     """The members of an enum."""
     samples: list[FiniteFloat] = []

@@ -62,8 +62,9 @@ gradients:
   grid: |
     if mode != "nearest":
       for t in taps(u, reach):
-        slope = weight_slope(u - t, mode) * others(weight(u - t, mode)) * span / 2
-        dgrid[n, *i, rank - 1 - axis] += dy[n, c, *i] * x[n, c, *pad_tap(t, L, span, padding_mode)] * slope
+        dweight = sum(dy[n, e, *i] * x[n, e, *pad_tap(t, L, span, padding_mode)] for e in range(C))
+        slope = weight_slope(u - t, mode) * (span / 2)
+        dgrid[n, *i, rank - 1 - axis] += dweight * others(weight(u - t, mode)) * slope
 
 examples:
   - about: The centre of the image is the mean of its four pixels.

@@ -14,7 +14,7 @@ dimensions:
 inputs:
   x: {shape: "N, C, *L"}
 attributes:
-  kernel_size: {type: int, per_axis: true}
+  kernel_size: {type: int, per_axis: true, role: kernel}
   stride: {type: int, per_axis: true, default: 1}
   padding: {type: int, per_axis: true, min: 0, default: 0}
   dilation: {type: int, per_axis: true, default: 1}
