@@ -19,7 +19,9 @@ def pooled_size(size: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilat
     after = tuple(p + ceil_mode * (s - 1) for p, s in zip(padding, stride))
     counts = window_counts(size, kernel, stride, padding, after, dilation)
     # A last window that starts past the input is dropped.
-    return tuple(m - (ceil_mode and (m - 1) * s - p >= length) for m, s, p, length in zip(counts, stride, padding, size))
+    return tuple(
+        m - (ceil_mode and (m - 1) * s - p >= length) for m, s, p, length in zip(counts, stride, padding, size)
+    )
 
 
 def uncropped_size(size: Sizes, kernel: Sizes, stride: Sizes, dilation: Sizes, output_padding: Sizes) -> Sizes:

@@ -40,9 +40,12 @@ def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
     yield "Notes", [*spec.notes, *([f"Source: {spec.source}."] if spec.source else [])]
     yield "Dimensions", (f"{'*' * d.per_axis}{name}: {d.about}" for name, d in spec.dimensions.items())
     for heading, tensors in (("Inputs", spec.inputs), ("Outputs", spec.outputs)):
-        yield heading, (
-            f"{name}: [{t.shape}]{', int64' * (t.type == 'int')}{', optional' * t.optional}{_about(t.about)}"
-            for name, t in tensors.items()
+        yield (
+            heading,
+            (
+                f"{name}: [{t.shape}]{', int64' * (t.type == 'int')}{', optional' * t.optional}{_about(t.about)}"
+                for name, t in tensors.items()
+            ),
         )
     yield "Attributes", (f"{name}: {_attribute_type(a)}{_about(a.about)}" for name, a in spec.attributes.items())
     yield "Sizes", (f"{name} = {text}" for name, text in spec.sizes.items())
@@ -52,9 +55,12 @@ def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
     yield "Gradients", spec.gradients.values()
     yield "Helpers", (f"{name}({', '.join(h.parameters)}) = {h.body.text}" for name, h in family.helpers_used.items())
     examples = {example.about: example for operator in operators for example in operator.examples}
-    yield "Examples", (
-        f"{example.about}\n  {_assignments(example.arguments)}\n  gives {_assignments(example.outputs)}"
-        for example in examples.values()
+    yield (
+        "Examples",
+        (
+            f"{example.about}\n  {_assignments(example.arguments)}\n  gives {_assignments(example.outputs)}"
+            for example in examples.values()
+        ),
     )
     workloads = [workload for operator in operators for workload in operator.workloads]
     yield "Workloads", (f"{workload.about}: {_assignments(workload.values)}" for workload in workloads)

@@ -49,7 +49,9 @@ def check(
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same cases.")] = 1,
     bench: Annotated[bool, typer.Option("--bench", help="Also time each operator on a real workload.")] = False,
     timeout: Annotated[float, typer.Option(metavar="S", help="Seconds after which a call counts as a hang.")] = 30,
-    known: Annotated[Path | None, typer.Option(metavar="FILE", help="Known failures, in place of built-in ones.")] = None,
+    known: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Known failures, in place of built-in ones.")
+    ] = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON.")] = None,
 ) -> None:
     """Run generated cases on backends and judge them by the spec."""

@@ -11,6 +11,7 @@ from convspec.spec.evaluation import Evaluation, Expected
 from convspec.spec.expressions import Scope
 from convspec.spec.operator import Call
 from convspec.spec.precision import Array, Precision
+from convspec.spec.real import largest
 
 GRAD = "grad"
 """The name under which the incoming gradient sits among a case's tensors."""
@@ -43,7 +44,9 @@ class Case:
         """What a known failure's condition sees."""
         scope = self.call.scope | {"dtype": self.precision.name}
         scope[GRAD] = replace(scope[self.call.operator.required_inputs[0]], shape=self.tensors[GRAD].shape)
-        return scope | {name: replace(scope[name], layout=self.layout(name)) for name in self.tensors}
+        for name, values in self.tensors.items():
+            scope[name] = replace(scope[name], layout=self.layout(name), largest=largest(values))
+        return scope
 
     @cached_property
     def evaluation(self) -> Evaluation:
@@ -57,7 +60,9 @@ class Case:
     def grad(self) -> Array:
         """The incoming gradient, zeroed where the output is not judged so that the rest still can be."""
         grad = self.tensors[GRAD]
-        return np.where(np.isinf(self.outputs[self.call.operator.family.differentiated].bound), grad.dtype.type(0), grad)
+        return np.where(
+            np.isinf(self.outputs[self.call.operator.family.differentiated].bound), grad.dtype.type(0), grad
+        )
 
     @cached_property
     def gradients(self) -> dict[str, Expected]:

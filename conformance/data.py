@@ -66,6 +66,8 @@ EXACT = Precision("exact", np.dtype(np.float64), 53, 0.0)
 
 
 def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Precision) -> Array:
+    if style == "ones":
+        return np.ones(shape)
     if style == "integers":
         return rng.integers(-4, 5, shape).astype(float)
     if style in ("positive", "negative"):

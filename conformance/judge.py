@@ -72,7 +72,9 @@ def is_weak(expected: Expected) -> bool:
     return bool(np.all(np.abs(expected.value) <= expected.bound + expected.slack))
 
 
-def judge(name: str, expected: Expected, observed: Array, dtype: np.dtype[Any], precision: Precision) -> Failure | Accuracy:
+def judge(
+    name: str, expected: Expected, observed: Array, dtype: np.dtype[Any], precision: Precision
+) -> Failure | Accuracy:
     if observed.shape != expected.value.shape:
         return Failure("shape", name, f"{name} has shape {observed.shape}, but should have {expected.value.shape}")
     if observed.dtype != dtype:
@@ -103,7 +105,9 @@ def judge(name: str, expected: Expected, observed: Array, dtype: np.dtype[Any], 
 def _judge_pools(name: str, expected: Expected, observed: Array) -> Failure | None:
     if not (pools := expected.pools):
         return None
-    totals, bounds = (np.bincount(pools.labels, part.reshape(-1), len(pools.totals)) for part in (observed, expected.bound))
+    totals, bounds = (
+        np.bincount(pools.labels, part.reshape(-1), len(pools.totals)) for part in (observed, expected.bound)
+    )
     excess = over_bound(np.abs(totals - pools.totals), bounds)
     worst = int(np.nan_to_num(excess).argmax())
     if not excess[worst] > 1:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, TypeAdapter
 
-from convspec.conformance.case import GRAD, Case
+from convspec.conformance.case import Case
 from convspec.conformance.domain import Domain
 from convspec.conformance.judge import Failure, Kind
 from convspec.conformance.plan import planned
@@ -92,7 +92,7 @@ def _checked(file: YamlFile, number: int, entry: Entry, catalog: Catalog) -> Kno
     except ConvspecError as error:
         raise file.error((number, key), str(error)) from None
     place = file.place(number, "when")
-    conditions = {operator.name: operator.condition(entry.when, place, ["dtype", GRAD]) for operator in operators}
+    conditions = {operator.name: operator.condition(entry.when, place, on_case=True) for operator in operators}
     for operator in operators:
         # A condition that cannot be evaluated should say so now, not when a case first reaches it.
         if recipe := planned(Domain.whole(operator), 0, "float32", 0):

@@ -59,7 +59,8 @@ def _long(domain: Domain, rng: Random, slot: Slot, size: int) -> Recipe | None:
     _wish_for(domain.operator, wishes, slot, Wish(size + rng.randrange(8)))
     recipe = _finish(_affordable(domain, wishes, _LARGE_COST, {slot}), rng)
     values = "positive" if size == LONG_SIZES[1] else rng.choice(["dense", "integers", "positive"])
-    return recipe and replace(recipe, values=values, positions=rng.choice(["inside", "around"]))
+    positions = "inside" if size == LONG_SIZES[2] else rng.choice(["inside", "around"])
+    return recipe and replace(recipe, values=values, positions=positions)
 
 
 def _network(domain: Domain, rng: Random, workload: Workload) -> Recipe | None:

@@ -41,7 +41,7 @@ class Shrinker:
     def shrink(self, seconds: float) -> None:
         self._deadline = monotonic() + seconds
         try:
-            while any([self._shrink_sizes(), self._shrink_choices()]):
+            while any([self._shrink_choices(), self._shrink_sizes()]):
                 pass
             for name in list(self.case.tensors) * 2:
                 self._shrink_numbers(name)
@@ -121,8 +121,9 @@ class Shrinker:
         for name in before.layouts:
             layouts = {other: layout for other, layout in self._recipe.layouts.items() if other != name}
             self._accept_recipe(replace(self._recipe, layouts=layouts))
-        if self._recipe.values != "integers":
-            self._accept_recipe(replace(self._recipe, values="integers"))
+        for style in ("ones", "integers"):
+            if self._recipe.values == style or self._accept_recipe(replace(self._recipe, values=style)):
+                break
         if self._recipe.positions != "lattice" and self._domain.operator.family.draws:
             self._accept_recipe(replace(self._recipe, positions="lattice"))
         return self._recipe is not before

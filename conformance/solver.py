@@ -69,7 +69,11 @@ def wishes_for(operator: Operator, values: Mapping[str, Any], given: frozenset[s
 def solve(domain: Domain, wishes: Wishes) -> Call | None:
     """The valid call nearest to the wishes, or None if none is found."""
     operator, spec = domain.operator, domain.operator.spec
-    free = [name for name in (*operator.keywords, *reversed(spec.dimensions)) if name in (*domain.keywords, *spec.dimensions)]
+    free = [
+        name
+        for name in (*operator.keywords, *reversed(spec.dimensions))
+        if name in (*domain.keywords, *spec.dimensions)
+    ]
     wishes = {name: wish for name, wish in wishes.items() if name in free}
     # An attribute whose default is a formula follows it unless something is wished for.
     order = [name for name in free if name in wishes or name not in operator.family.defaults]
@@ -131,7 +135,9 @@ def _deciders(domain: Domain, order: tuple[str, ...]) -> dict[str | None, list[t
     deciders: dict[str | None, list[tuple[Formula, set[str]]]] = {}
     for condition in (*family.rules.values(), *domain.conditions):
         needs = depends_on(condition)
-        deciders.setdefault(next((name for name in reversed(order) if name in needs), None), []).append((condition, needs))
+        deciders.setdefault(next((name for name in reversed(order) if name in needs), None), []).append(
+            (condition, needs)
+        )
     return deciders
 
 
@@ -170,7 +176,9 @@ class _Search:
 
     def _settle_option(self, name: str, wish: Any) -> Any:
         preferred = [value for value in (wish, self._default(name)) if value is not None]
-        return next((value for value in preferred + options(self.operator, name) if all(self._verdicts(name, value))), None)
+        return next(
+            (value for value in preferred + options(self.operator, name) if all(self._verdicts(name, value))), None
+        )
 
     def _settle_integer(self, name: str, wishes: tuple[Wish, ...] | None) -> Any:
         variable, count = declared(self.operator, name), axis_count(self.operator, name)
@@ -181,7 +189,9 @@ class _Search:
             return tuple(chosen) if variable.per_axis else chosen[0]
         for width in _SEARCH_WIDTHS:
             ranges = [
-                np.concatenate([np.arange(variable.min, min(variable.min + width, start)), np.arange(start, start + width)])
+                np.concatenate(
+                    [np.arange(variable.min, min(variable.min + width, start)), np.arange(start, start + width)]
+                )
                 for start, _ in wishes
             ]
             # Each axis's candidates lie along their own array axis, so a condition across axes sees every combination.

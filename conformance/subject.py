@@ -68,7 +68,9 @@ class Subject:
 
     def near_misses(self, catalog: Catalog) -> list[str]:
         """Functions that look meant for an operator but will never be called."""
-        unclaimed = [n + end for n in catalog for end in ("", "_backward") if n + end not in self.description.signatures]
+        unclaimed = [
+            n + end for n in catalog for end in ("", "_backward") if n + end not in self.description.signatures
+        ]
         return [
             f"Should {name} be named {close[0]}?"
             for name in self.description.other_functions
@@ -87,7 +89,10 @@ class Subject:
         return Request(
             operator.name,
             case.precision.name,
-            {name: (values, feasible_layout(values, layouts.get(name, CONTIGUOUS))) for name, values in tensors.items()},
+            {
+                name: (values, feasible_layout(values, layouts.get(name, CONTIGUOUS)))
+                for name, values in tensors.items()
+            },
             operator.required_inputs,
             {name: case.call.values.get(name) for name in operator.keywords if name in keywords},
             results,

@@ -98,7 +98,11 @@ def _show_verdicts(console: Console, report: Report) -> None:
         ["operator", "dtype", *names, *(["apart"] if report.agreement else [])],
         ([*key, *(_verdict_cell(row.get(name)) for name in names), *apart(key)] for key, row in rows.items()),
     )
-    say(console, "Each cell: verdict, cases, worst error over its bound, 90th-percentile error in ULP of the largest term.", "dim")
+    say(
+        console,
+        "Each cell: verdict, cases, worst error over its bound, 90th-percentile error in ULP of the largest term.",
+        "dim",
+    )
     if report.agreement:
         say(console, "apart: the widest gap between two backends, over what two correct kernels may differ by.", "dim")
 

@@ -37,6 +37,8 @@ class Worker:
             self._launcher = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-m", "convspec.conformance.launcher", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
+                # Threads that spin while they wait can turn a second's work into a timeout on a busy machine.
+                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,

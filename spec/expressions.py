@@ -22,6 +22,9 @@ Scope = dict[str, Value]
 FORMULA_MISTAKES = (TypeError, ValueError, IndexError, AttributeError, OverflowError)
 """What Python raises when a well-formed formula combines values that do not fit together."""
 
+DATA_FACTS = ("layout", "largest")
+"""What is known of a tensor only once a case is built."""
+
 _RELATIONS = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -43,6 +46,8 @@ class TensorFacts:
     shape: tuple[Value, ...]
     given: Value = True
     layout: str = "contiguous"
+    largest: float = 0.0
+    """The largest absolute value in it."""
 
 
 def is_decided(condition: Value) -> bool:
@@ -53,9 +58,9 @@ def is_decided(condition: Value) -> bool:
 class Evaluator:
     def __init__(self, helpers: Mapping[str, Helper], unit: float = 0.0) -> None:
         self.numbers = numbers = Arithmetic(unit)
-        self.functions = standard_functions(numbers) | {"given": operator.attrgetter("given")}
+        self.functions = standard_functions(numbers)
+        self.functions |= {fact: operator.attrgetter(fact) for fact in ("given", *DATA_FACTS)}
         self.functions |= {name: partial(self._call_helper, name, helper) for name, helper in helpers.items()}
-        self.functions["layout"] = operator.attrgetter("layout")
         self._binary: dict[type, Function] = {
             ast.Add: numbers.add,
             ast.Sub: numbers.subtract,

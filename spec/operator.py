@@ -1,7 +1,7 @@
 """An operator: its arguments, its rules and the shapes that follow from them."""
 
 import ast
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -11,7 +11,7 @@ import numpy as np
 
 from convspec.spec.contraction import Shape
 from convspec.spec.errors import ArgumentError, suggest
-from convspec.spec.expressions import Scope, TensorFacts
+from convspec.spec.expressions import DATA_FACTS, Scope, TensorFacts
 from convspec.spec.family import Family
 from convspec.spec.real import Value
 from convspec.spec.schema import Example, Workload
@@ -101,10 +101,11 @@ class Operator:
                 keywords.append(f"{name}={default}")
         return f"{self.name}({', '.join([*self.required_inputs, *(['*', *keywords] if keywords else [])])})"
 
-    def condition(self, text: str, place: Place, extra_names: Iterable[str] = ()) -> Formula:
-        """Parses a user's condition on this operator's sizes, attributes and tensors."""
-        names = [*self.family.size_names, *self.spec.inputs, *extra_names]
-        formula = parse_expression(text, place, names, self.family.evaluator.functions)
+    def condition(self, text: str, place: Place, on_case: bool = False) -> Formula:
+        """Parses a user's condition on sizes and attributes and, `on_case`, on the dtype and the data too."""
+        names = [*self.family.size_names, *self.spec.inputs, *(["dtype", "grad"] if on_case else [])]
+        functions = [name for name in self.family.evaluator.functions if on_case or name not in DATA_FACTS]
+        formula = parse_expression(text, place, names, functions)
         for comparison in (node for node in ast.walk(formula.expression) if isinstance(node, ast.Compare)):
             parts = list(ast.walk(comparison))
             attributes = [self.spec.attributes.get(part.id) for part in parts if isinstance(part, ast.Name)]

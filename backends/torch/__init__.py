@@ -1,5 +1,6 @@
 """The PyTorch backend. It translates conventions and nothing more, so that PyTorch's own faults show."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,6 +25,16 @@ def ON_DTYPE(dtype: str) -> None:
 
 def _per_axis(value: int | Sizes, x: Tensor) -> Sizes:
     return (value,) * (x.ndim - 2) if isinstance(value, int) else tuple(value)
+
+
+def _declining(native: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """torchvision reports a dtype that it lacks as a RuntimeError."""
+    try:
+        return native(*arguments)
+    except RuntimeError as error:
+        if missing := re.search(r'"\w+" not implemented for .*', str(error)):
+            raise NotImplementedError(missing[0]) from error
+        raise
 
 
 def _conv(
@@ -109,7 +120,7 @@ def deform_conv2d(
     offset_groups: int = 1,
 ) -> Tensor:
     # torchvision reads both group counts from the shapes.
-    return torchvision.ops.deform_conv2d(x, offset, weight, bias, stride, padding, dilation, mask)
+    return _declining(torchvision.ops.deform_conv2d, x, offset, weight, bias, stride, padding, dilation, mask)
 
 
 def roi_align(
@@ -121,7 +132,7 @@ def roi_align(
     sampling_ratio: int = 0,
     aligned: bool = False,
 ) -> Tensor:
-    return torchvision.ops.roi_align(x, rois, output_size, spatial_scale, sampling_ratio, aligned)
+    return _declining(torchvision.ops.roi_align, x, rois, output_size, spatial_scale, sampling_ratio, aligned)
 
 
 def _max_pool(

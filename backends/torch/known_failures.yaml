@@ -1,1 +1,76 @@
-[]
+# Faults in PyTorch 2.14 and torchvision 0.29 on the CPU. tests/test_torch_faults.py works out an example of each.
+
+- op: [conv2d, conv3d]
+  backend: torch:cpu
+  kind: crash
+  when: >
+    N > 1 and given(bias) and dilation[-1] > 1 and -padding[-1] % stride[-1] >= L[-1]
+    and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  reason: oneDNN crashes on channels-last data when every window along the width misses the input.
+
+- op: grid_sample3d
+  backend: torch:cpu
+  dtype: float64
+  kind: value
+  when: padding_mode == "reflection" and (largest(grid) + 1) / 2 >= 2147483647
+  reason: The number of reflections overflows an int, so a far-away position can land on the wrong side.
+
+- op: [conv, causal_conv1d, conv_transpose]
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: value
+  tensor: [dweight, dbias]
+  when: N > 3
+  reason: The batch is summed in 16 bits, so 512 ones add up to 256 in bfloat16.
+
+- op: [conv, causal_conv1d]
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: value
+  tensor: dx
+  when: prod(K) > 3
+  reason: Overlapping windows' gradients are summed in 16 bits.
+
+- op: conv
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: value
+  tensor: dx
+  when: padding_mode != "zeros" and sum(padding + padding_end) > 1
+  reason: The gradients of repeated border elements are summed in 16 bits.
+
+- op: conv_transpose
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: value
+  tensor: y
+  when: prod(min(K, L)) > 2
+  reason: Overlapping copies of the kernel are summed in 16 bits.
+
+- op: max_pool
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: value
+  tensor: dx
+  when: prod(min(kernel_size, M)) > 3
+  reason: The gradients of windows that share a maximum are summed in 16 bits.
+
+- op: affine_grid
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: value
+  when: max(size) > 5
+  reason: Pixel centres are stepped out in 16 bits, so those near the middle lose most of their digits.
+
+- op: [grid_sample, deform_conv2d, roi_align]
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: value
+  reason: Sampling positions and sums are computed in 16 bits, so a read between two pixels can miss one of them.
+
+- op: roi_align
+  backend: torch:cpu
+  dtype: float16
+  kind: crash
+  when: 2 * largest(rois) * spatial_scale > 65504
+  reason: A box's size overflows float16, and the NaN position that follows is used as an index.
