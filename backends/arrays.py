@@ -89,7 +89,7 @@ class TorchArrays(NumpyArrays):
 
     def download(self, array: Any) -> Array:
         if array.dtype == self.torch.bfloat16:
-            return self.download(array.detach().view(self.torch.int16)).view(ml_dtypes.bfloat16)
+            return np.asarray(self.download(array.detach().view(self.torch.int16)).view(ml_dtypes.bfloat16))
         return np.asarray(array.numpy(force=True))
 
     def wait(self, results: Any = None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from convspec.backends.layouts import CONTIGUOUS, feasible_layout
 from convspec.spec.evaluation import Evaluation, Expected
-from convspec.spec.expressions import Scope
+from convspec.spec.expressions import Scope, TensorFacts
 from convspec.spec.operator import Call
 from convspec.spec.precision import Array, Precision
 from convspec.spec.real import largest
@@ -42,8 +42,8 @@ class Case:
     @cached_property
     def scope(self) -> Scope:
         """What a known failure's condition sees."""
-        scope = self.call.scope | {"dtype": self.precision.name}
-        scope[GRAD] = replace(scope[self.call.operator.required_inputs[0]], shape=self.tensors[GRAD].shape)
+        scope: Scope = self.call.scope | {"dtype": self.precision.name}
+        scope[GRAD] = TensorFacts(self.tensors[GRAD].shape)
         for name, values in self.tensors.items():
             scope[name] = replace(scope[name], layout=self.layout(name), largest=largest(values))
         return scope

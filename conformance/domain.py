@@ -1,10 +1,13 @@
 """The calls that one backend function accepts."""
 
 import ast
+from contextlib import suppress
 from dataclasses import dataclass, field
 from inspect import Parameter, Signature
+from typing import Any
 
 from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.expressions import FORMULA_MISTAKES
 from convspec.spec.operator import Call, Operator
 from convspec.spec.syntax import Formula, Place
 
@@ -28,13 +31,36 @@ class Domain:
             return cls(operator, keywords)
         whole = operator.condition(supports, place).expression
         parts = whole.values if isinstance(whole, ast.BoolOp) and isinstance(whole.op, ast.And) else [whole]
-        return cls(operator, keywords, supports, tuple(operator.condition(ast.unparse(part), place) for part in parts))
+        texts = (ast.unparse(_ShapesAsDimensions(operator).visit(part)) for part in parts)
+        return cls(operator, keywords, supports, tuple(operator.condition(text, place) for text in texts))
 
     def admits(self, call: Call) -> bool:
         for name in self.operator.keywords:
             if name not in self.keywords and not call.is_default(name):
                 return False
         return all(call.satisfies(condition) for condition in self.conditions)
+
+
+class _ShapesAsDimensions(ast.NodeTransformer):
+    """Rewrites `x.shape[1]` as the dimension it stands for, so that it steers that one and not all of x's."""
+
+    def __init__(self, operator: Operator) -> None:
+        self._operator = operator
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        match node.value:
+            case ast.Attribute(value=ast.Name(id=name)) if name in self._operator.spec.inputs:
+                axes: list[ast.expr] = []
+                for part in self._operator.shape_pattern(name):
+                    if isinstance(part, ast.Starred):
+                        axes += [ast.Subscript(part.value, ast.Constant(axis)) for axis in range(self._operator.rank)]
+                    else:
+                        axes.append(part)
+                # Anything but a plain index or slice is left for evaluation to take, or to explain.
+                with suppress(*FORMULA_MISTAKES):
+                    chosen: Any = axes[self._operator.family.evaluator.visit(node.slice, {})]
+                    return ast.Tuple(chosen) if isinstance(chosen, list) else chosen
+        return self.generic_visit(node)
 
 
 def keywords_named(operator: Operator, name: str, signature: Signature, leading: tuple[str, ...]) -> frozenset[str]:

@@ -90,7 +90,10 @@ def judge(
         choices = expected.choices
         element = Element(
             _index(worst, observed),
-            *(float(part.flat[worst]) for part in (expected.value, observed, expected.bound, expected.slack)),
+            expected=float(expected.value.flat[worst]),
+            observed=float(observed.flat[worst]),
+            bound=float(expected.bound.flat[worst]),
+            slack=float(expected.slack.flat[worst]),
             wrong=int((excess > 1).sum()),
             alternatives=tuple(choices.values[choices.positions == worst][1:].tolist()) if choices else (),
         )

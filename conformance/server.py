@@ -45,10 +45,11 @@ def serve(channel: Connection) -> None:
 
 
 def _answer(backend: Backend, request: Request) -> Reply:
+    start = perf_counter()
     try:
         return _Invocation(backend, request).run()
     except NotImplementedError as error:
-        return Reply("declined", str(error).strip().partition("\n")[0][:200])
+        return Reply("declined", str(error).strip().partition("\n")[0][:200], seconds=perf_counter() - start)
     except NoGradientError as error:
         return Reply("no_gradient", str(error))
     except BaseException as error:

@@ -219,7 +219,7 @@ def _choose(ranges: list[Array], wishes: tuple[Wish, ...], verdicts: list[Array]
             together = np.ones([len(other) for other in reversed(ranges)], bool)
             for part in joint + [mask.reshape((-1,) + (1,) * other) for other, mask in enumerate(valid)]:
                 together &= part
-            valid[axis] = np.moveaxis(together, -1 - axis, 0).reshape(len(values), -1).any(axis=1)
+            valid[axis] &= np.moveaxis(together, -1 - axis, 0).reshape(len(values), -1).any(axis=1)
         allowed = values[valid[axis]]
         if not allowed.size:
             return []

@@ -46,7 +46,7 @@ class Subject:
             raise ConvspecError(f"{self.name}: {error}") from None
 
     def _read_functions(self, catalog: Catalog) -> None:
-        signatures, supports = self.description.signatures, {}
+        signatures, supports = self.description.signatures, dict[str, str]()
         for key, condition in self.description.supports.items():
             try:
                 supports |= {operator.name: condition for operator in select(catalog, [key])}
@@ -102,7 +102,7 @@ class Subject:
         trial, spec = Trial(), case.call.operator.spec
         reply = self.worker.call(self.request(case), timeout)
         if reply.kind == "declined":
-            return Trial(declined=reply.detail)
+            return Trial(declined=reply.detail, seconds=reply.seconds)
         if self._returned(reply, None, trial):
             for name, output in spec.outputs.items():
                 if name in reply.arrays:

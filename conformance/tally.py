@@ -48,8 +48,8 @@ class Tally:
 
     @property
     def is_finished(self) -> bool:
-        # With nothing judged after twice the cases wanted, a tenth of them is out of reach.
-        draws = self.wanted * (_DRAWS_PER_CASE if self.judged else 2)
+        # With nothing of substance judged after twice the cases wanted, a tenth of them is out of reach.
+        draws = self.wanted * (_DRAWS_PER_CASE if self.judged > self.weak else 2)
         out_of_draws = self._own_judged + self.declined.total() >= max(draws, _FEWEST_DRAWS)
         return self.progress >= 1 or out_of_draws or not self.is_healthy
 
@@ -60,6 +60,7 @@ class Tally:
             self.declined["known to crash or hang"] += is_own
             return None
         trial = self._trial(case, applicable)
+        self._backend_seconds += trial.seconds
         if trial.declined is not None:
             self.declined[trial.declined or "no reason given"] += is_own
             return None
@@ -67,7 +68,6 @@ class Tally:
         self._own_judged += is_own
         self.weak += is_weak(case.outputs[self.operator.family.differentiated])
         self._not_exercised.update(trial.not_exercised)
-        self._backend_seconds += trial.seconds
         self._slowest_call = max(self._slowest_call, trial.seconds)
         if not trial.failures:
             self._accuracies.append(trial.accuracy)
@@ -141,7 +141,9 @@ class Tally:
             return "fail"
         if findings:
             return "known"
-        return "unsupported" if self.judged * 10 < self.wanted else "pass"
+        # A backend may decline everything but the calls with nothing to compute, and those prove nothing.
+        only_weak = self.weak == self.judged and self.declined.total() > self.judged
+        return "unsupported" if only_weak or self.judged * 10 < self.wanted else "pass"
 
     def _gaps(self) -> list[str]:
         gaps = []

@@ -132,7 +132,7 @@ def _show_notes(console: Console, report: Report) -> None:
         if result.declined:
             reason = next(iter(result.declined_reasons))
             note("Declined", result, f"{result.declined} cases: {reason}")
-        if result.weak * 2 > result.cases:
+        if result.weak * 2 > result.cases and result.status == "pass":
             note("Weak evidence", result, "an all-zero output would pass most cases")
         if result.benchmark and result.benchmark.note:
             note("Workloads", result, result.benchmark.note)

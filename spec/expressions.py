@@ -183,7 +183,7 @@ class Evaluator:
     def _subscript(self, node: ast.Subscript, scope: Scope) -> Value:
         target, indices = self.visit(node.value, scope), self.indices(node, scope)
         if isinstance(target, Plane):
-            target, indices = target.tensor, target.leading + indices
+            indices, target = target.leading + indices, target.tensor
         if isinstance(target, Tensor):
             if len(indices) < len(target.shape):
                 return Plane(target, indices)

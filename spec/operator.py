@@ -130,7 +130,7 @@ class Operator:
             minimum = 0 if declared.role == "batch" else declared.min
             count = self.rank if declared.per_axis else 1
             parts = value if declared.per_axis and isinstance(value, tuple | list) else (value,) * count
-            if len(parts) == count and all(isinstance(part, Integral) and part >= minimum for part in parts):
+            if len(parts) == count and all(isinstance(part, Integral) and int(part) >= minimum for part in parts):
                 return tuple(map(int, parts)) if declared.per_axis else int(value)
             wanted = f"{'an integer' if count == 1 else f'{count} integers'} of at least {minimum}"
         elif kind == "float":
@@ -182,14 +182,18 @@ class Operator:
         wanted = self.spec.inputs[name].shape
         return ArgumentError(f"{self.name}: {name} has shape {shape}, but must have ({wanted}){detail}")
 
-    def _dimensions_in(self, name: str, shape: Shape) -> Scope:
+    def shape_pattern(self, name: str) -> list[ast.expr]:
         pattern = self.family.shapes[name].expression
         assert isinstance(pattern, ast.Tuple)
-        widths = [self.rank if isinstance(part, ast.Starred) else 1 for part in pattern.elts]
+        return pattern.elts
+
+    def _dimensions_in(self, name: str, shape: Shape) -> Scope:
+        pattern = self.shape_pattern(name)
+        widths = [self.rank if isinstance(part, ast.Starred) else 1 for part in pattern]
         if sum(widths) != len(shape):
             raise self._wrong_shape(name, shape, f", which is {sum(widths)} axes")
         found: Scope = {}
-        for part, width in zip(pattern.elts, widths):
+        for part, width in zip(pattern, widths):
             taken, shape = shape[:width], shape[width:]
             match part:
                 case ast.Name(id=dimension) if dimension in self.spec.dimensions:

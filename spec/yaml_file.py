@@ -36,11 +36,13 @@ class YamlFile:
         except OSError as error:
             raise ConvspecError(f"{path}: {error.strerror}") from None
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else None
             problem = ", ".join(filter(None, (error.context, error.problem)))
-            raise ConvspecError(f"{Place(str(path), line)}: not valid YAML: {problem}") from None
+            raise ConvspecError(f"{self._place_of(error.problem_mark)}: not valid YAML: {problem}") from None
         except (yaml.YAMLError, ValueError) as error:
             raise ConvspecError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+    def _place_of(self, mark: Any) -> Place:
+        return Place(str(self.path), mark and mark.line + 1)
 
     def _refuse_expansion(self, content: bytes) -> None:
         depth = 0
@@ -50,14 +52,14 @@ class YamlFile:
                 problem = f"nested more than {MAX_DEPTH} deep"
                 if depth <= MAX_DEPTH:
                     problem = "YAML aliases are not allowed; quote text that starts with *"
-                raise ConvspecError(f"{self.path}:{event.start_mark.line + 1}: {problem}")
+                raise ConvspecError(f"{self._place_of(event.start_mark)}: {problem}")
 
     def _refuse_repeated_keys(self, node: yaml.Node | None) -> None:
         if isinstance(node, yaml.MappingNode):
             seen = set()
             for key, value in node.value:
                 if str(key.value) in seen:
-                    raise ConvspecError(f"{self.path}:{key.start_mark.line + 1}: {key.value!r} is given twice")
+                    raise ConvspecError(f"{self._place_of(key.start_mark)}: {key.value!r} is given twice")
                 seen.add(str(key.value))
                 self._refuse_repeated_keys(value)
         elif isinstance(node, yaml.SequenceNode):
@@ -74,7 +76,7 @@ class YamlFile:
                 node = node.value[key]
         if node is None:
             return Place(str(self.path), 1)
-        return Place(str(self.path), node.start_mark.line + 1 + (getattr(node, "style", None) in ("|", ">")))
+        return self._place_of(node.start_mark).below(getattr(node, "style", None) in ("|", ">"))
 
     def error(self, keys: Sequence[str | int], message: str) -> ConvspecError:
         return ConvspecError(f"{self.place(*keys)}: {message}")
@@ -98,5 +100,6 @@ def _keys_allowed(schema: dict[str, Any], keys: Sequence[str | int]) -> list[str
 
     node = resolve(schema)
     for key in keys:
-        node = resolve(node.get("items") or node.get("additionalProperties") or node["properties"][key])
+        members = node.get("items") or node.get("properties", {}).get(key)
+        node = resolve(members or next(iter(node["patternProperties"].values())))
     return list(node["properties"])

@@ -34,7 +34,8 @@ class _Deformation:
         self.matrices = np.moveaxis(weight, 1, -1).reshape(groups, len(weight) // groups, -1)
 
         taps = []
-        for axis, (tap, window) in enumerate(zip(np.indices(kernel), np.indices(self.counts))):
+        for axis in range(2):
+            tap, window = np.indices(kernel)[axis], np.indices(self.counts)[axis]
             regular = window[..., None, None] * stride[axis] - padding[axis] + tap.reshape(-1, 1) * dilation[axis]
             position = self._by_sample(offset[:, axis::2]).reshape(self.sample_shape) + regular.astype(x.dtype)
             taps.append(linear_taps(position).zero_outside(size[axis]))

@@ -12,7 +12,7 @@ _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def crop(x: Array, before: Sizes, after: Sizes) -> Array:
-    return x[(..., *(slice(p, length - e) for p, e, length in zip(before, after, x.shape[2:])))]
+    return x[tuple(slice(p, length - e) for p, e, length in zip((0, 0, *before), (0, 0, *after), x.shape))]
 
 
 def pad(x: Array, before: Sizes, after: Sizes, mode: str = "zeros") -> Array:

@@ -1,0 +1,104 @@
+"""Generated cases: valid, varied and repeatable."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import find, given
+from hypothesis import strategies as st
+
+from convspec import cases
+from convspec.backends.arrays import NumpyArrays
+from convspec.backends.layouts import LAYOUTS, lay_out
+from convspec.conformance.domain import Domain
+from convspec.conformance.plan import planned
+from convspec.spec.catalog import built_in, operator_named
+from convspec.spec.precision import PRECISIONS
+from convspec.spec.syntax import Place
+
+
+def calls(op, supports="", keywords=None, count=150):
+    operator = operator_named(op)
+    domain = Domain.restricted(operator, frozenset(keywords or operator.keywords), supports, Place("test"))
+    return [planned(domain, 1, "float32", index).call for index in range(count)]
+
+
+@pytest.mark.parametrize("op", built_in())
+@given(data=st.data())
+def test_every_drawn_case_is_valid(op, data):
+    case = data.draw(cases(op, data.draw(st.sampled_from(list(PRECISIONS)))))
+    shapes = {name: tensor.shape for name, tensor in case.inputs.items()}
+    assert case.call.operator.bind(shapes, case.call.attributes).values == case.call.values
+    case.evaluation.check_data()
+    assert all(np.isfinite(tensor.astype(float)).all() for tensor in case.tensors.values())
+
+
+def test_hypothesis_shrinks_cases():
+    case = find(cases("conv2d"), lambda case: case.call.values["groups"] > 1)
+    assert case.inputs["x"].shape == (1, 2, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("supports", "holds"),
+    [
+        ("K == 3 and C % 16 == 0", lambda v: v["K"] == (3, 3) and v["C"] % 16 == 0),
+        ("K == (1, 7) and stride != (1, 1)", lambda v: v["K"] == (1, 7) and v["stride"] != (1, 1)),
+        ("groups == C and O == C", lambda v: v["groups"] == v["C"] == v["O"]),
+        ("L[0] == L[1] and padding == K // 2", lambda v: v["L"][0] == v["L"][1] and v["padding"][1] == v["K"][1] // 2),
+        ("x.shape[1] == 256 and weight.shape[2:] == (3, 3)", lambda v: v["C"] == 256 and v["K"] == (3, 3)),
+        ("K in ((1, 1), (3, 3)) and M == L", lambda v: v["K"] in ((1, 1), (3, 3)) and v["M"] == v["L"]),
+        ("padding_mode != 'zeros' or Ci % 8 == 0", lambda v: v["padding_mode"] != "zeros" or v["Ci"] % 8 == 0),
+        ("L <= 2 and prod(K) >= 4", lambda v: max(v["L"]) <= 2 and v["K"][0] * v["K"][1] >= 4),
+    ],
+)
+def test_supports_steers_generation(supports, holds):
+    drawn = [call.values for call in calls("conv2d", supports, count=100)]
+    assert all(map(holds, drawn))
+    assert len(set(map(repr, drawn))) > 70
+
+
+def test_unnamed_keywords_stay_at_their_defaults():
+    drawn = calls("conv2d", keywords=["padding"])
+    assert all(call.values["stride"] == (1, 1) and "bias" not in call.given for call in drawn)
+    assert all(call.values["padding_end"] == call.values["padding"] for call in drawn)
+    assert any(call.values["padding"][0] != call.values["padding"][1] for call in drawn)
+
+
+def test_a_default_run_reaches_the_edges():
+    drawn = [call.values for call in calls("roi_align", count=300)]
+    assert {0, 1} <= {v["R"] for v in drawn}
+    for size in (lambda v: v["N"], lambda v: v["C"], lambda v: v["L"][0], lambda v: v["L"][1], lambda v: v["R"]):
+        assert max(map(size, drawn)) > 65_536
+
+
+def test_planned_cases_repeat_in_another_process():
+    program = """if True:
+        import hashlib
+        from convspec.conformance.plan import Domain, planned
+        from convspec.spec.catalog import built_in
+        from convspec.spec.precision import PRECISIONS
+        digest = hashlib.sha256()
+        for operator in built_in().values():
+            for index in range(20):
+                case = planned(Domain.whole(operator), 5, "float16", index).build(PRECISIONS["float16"])
+                digest.update(repr((case, case.wished_layouts)).encode())
+                digest.update(b"".join(tensor.tobytes() for tensor in case.tensors.values()))
+        print(digest.hexdigest())
+    """
+    digests = {
+        subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    }
+    assert len(digests) == 1
+
+
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=5), st.sampled_from(LAYOUTS))
+def test_a_layout_keeps_the_values(shape, layout):
+    values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    if layout == "broadcast":
+        values = np.broadcast_to(values[:1], shape)
+    memory, place = lay_out(values, layout)
+    assert np.array_equal(NumpyArrays().view(memory, values.shape, place), values)
+    assert np.isnan(memory[[0, -1]]).all()

@@ -1,0 +1,79 @@
+"""An example of each of PyTorch's known failures, with the right value worked out by hand.
+
+Each checks that the spec gives that value and that the entry covers the case. Whether PyTorch still gets it wrong
+depends on the release and the processor, so a fault that does not show here is a skip.
+"""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from convspec.conformance.case import Case
+from convspec.conformance.known import built_in_file, read_known_failures
+from convspec.conformance.subject import Subject
+from convspec.conformance.worker import Worker
+from convspec.spec.catalog import built_in, operator_named
+from convspec.spec.precision import PRECISIONS
+
+KNOWN = read_known_failures(built_in_file("torch"), built_in(), {"torch:cpu"})
+ones = np.ones
+PEAK = np.eye(1, 599, 299)[None]
+
+# The start of the entry's reason, the operator, the dtype, the arguments, and one element's name, position and value.
+EXAMPLES = [
+    # Both windows along the width, at -1 and 1, miss the one column: the bias remains.
+    ("oneDNN", "conv2d", "float32", {"x": ones((2, 8, 2, 1)), "weight": ones((3, 8, 1, 1)), "bias": [5, 6, 7],
+     "stride": 2, "padding": (0, 1), "dilation": (1, 3)}, "y", 0, 5),
+    # Position 2^33 + 3 is a whole number of periods (4) past 3, which reflects to pixel 0.
+    ("The number of reflections", "grid_sample3d", "float64", {"x": [[[[[1, 2]]]]],
+     "grid": [[[[[2.0**33 + 2.5, 0, 0]]]]], "padding_mode": "reflection"}, "y", 0, 1),
+    ("The batch", "conv2d", "bfloat16", {"x": ones((512, 1, 1, 1)), "weight": ones((1, 1, 1, 1))}, "dweight", 0, 512),
+    # All 300 windows cover the middle element.
+    ("Overlapping windows", "conv3d", "bfloat16", {"x": ones((1, 1, 1, 1, 599)), "weight": ones((1, 1, 1, 1, 300))},
+     "dx", 299, 300),
+    ("The gradients of repeated", "conv1d", "bfloat16", {"x": ones((1, 1, 1)), "weight": ones((1, 1, 1)),
+     "padding": 200, "padding_mode": "replicate"}, "dx", 0, 401),
+    ("Overlapping copies", "conv_transpose1d", "bfloat16", {"x": ones((1, 1, 300)), "weight": ones((1, 1, 300))},
+     "y", 299, 300),
+    ("The gradients of windows", "max_pool1d", "bfloat16", {"x": PEAK, "kernel_size": 300}, "dx", 299, 300),
+    # Column 5 of 12 has its centre at 11/12 - 1.
+    ("Pixel centres", "affine_grid2d", "bfloat16", {"theta": [[[1, 0, 0], [0, 0, 0]]], "size": (2, 12)},
+     "grid", 10, -1 / 12),
+    # Position 191.5 of 256 pixels that alternate between 0 and 1.
+    ("Sampling positions", "grid_sample2d", "bfloat16", {"x": [[[[0, 1] * 128]]], "grid": [[[[0.5, 0]]]]}, "y", 0, 0.5),
+    ("Sampling positions", "roi_align", "float16", {"x": ones((1, 1, 64, 64)), "rois": [[0, 0, 0, 64, 64]],
+     "output_size": 1}, "y", 0, 1),
+    # Both rows of samples lie 32,752 pixels from the image.
+    ("A box's size", "roi_align", "float16", {"x": ones((1, 1, 5, 5)), "rois": [[0, 0, -65504, 0, 65504]],
+     "output_size": 2, "sampling_ratio": 1}, "y", 0, 0),
+]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def torch_backend():
+    with closing(Worker("torch", built_in(), 60)) as worker:
+        yield Subject(worker, built_in())
+
+
+def test_every_entry_has_an_example():
+    assert all(any(item.entry.reason.startswith(example[0]) for example in EXAMPLES) for item in KNOWN)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: f"{example[1]}: {example[0]}")
+def test_example(torch_backend, example):
+    reason, op, dtype, arguments, name, position, right = example
+    operator, precision = operator_named(op), PRECISIONS[dtype]
+    tensors = {k: precision.round(np.array(v, float)) for k, v in arguments.items() if k in operator.spec.inputs}
+    call = operator.bind(
+        {k: v.shape for k, v in tensors.items()}, {k: arguments[k] for k in arguments.keys() - tensors}
+    )
+    tensors["grad"] = np.ones(call.shapes[operator.family.differentiated], precision.storage)
+    case = Case(call, precision, tensors, {"x": "channels_last"})
+    expected = case.outputs.get(name) or case.gradients[name[1:]]
+    assert expected.value.flat[position] == pytest.approx(right)
+
+    (entry,) = (item for item in KNOWN if item.entry.reason.startswith(reason))
+    assert entry.applies_to(case)
+    if not any(map(entry.explains, torch_backend.run(case).failures)):
+        pytest.skip("this PyTorch gets it right on this processor")
