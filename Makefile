@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 LINKS := build/links/convspec
+WHEELS ?= wheels
+OUT ?= build/gpu
 
-.PHONY: check test lint
+.PHONY: check test lint gpu links
 
 # Runs the built-in backends against the spec and each other.
 check: $(INSTALLED)
@@ -12,16 +14,23 @@ check: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2
 
-# mypy cannot follow the package's folder mapping, so it reads the package through links.
-lint: $(INSTALLED)
+lint: $(INSTALLED) links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf $(LINKS) && mkdir -p $(LINKS)
-	ln -s $(addprefix ../../../,spec backends conformance cli cli/_top/__init__.py) $(LINKS)
 	$(BIN)/mypy
 	$(BIN)/mypy --strict examples benchmarks
 
+# Needs no network and installs nothing: PYTHON must have CuPy and PyTorch, and WHEELS any other missing package.
+gpu: links
+	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install -qU --no-index --no-deps --target build/site $(WHEELS)/*.whl)
+	PYTHONPATH=$(CURDIR)/build/links:$(CURDIR)/build/site:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py --out $(OUT) $(GPU_ARGS)
+
+# The package as an importable tree, for mypy and for running without an install.
+links:
+	rm -rf $(LINKS) && mkdir -p $(LINKS)
+	ln -s $(addprefix ../../../,spec backends conformance cli cli/_top/__init__.py) $(LINKS)
+
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e ".[torch,jax,dev]"
+	$(BIN)/pip install --quiet -e ".[torch,jax,cuda13,dev]"
 	touch $@

@@ -1,21 +1,30 @@
 """Gives a built-in implementation its operator's public signature and argument validation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
-from convspec.spec.catalog import operator_named
+from convspec.spec.catalog import built_in, select
+from convspec.spec.operator import Operator
 
 Function = Callable[..., Any]
 
 
-def define(name: str, forward: Function, backward: Function) -> tuple[Function, Function]:
-    """The pair `name` and `name_backward`. The implementations get every tensor and attribute by keyword."""
-    return _validated(name, name, forward, ()), _validated(name, f"{name}_backward", backward, ("grad",))
+def define(implementations: Mapping[str, tuple[Function, Function]]) -> dict[str, Function]:
+    """A backend's functions, from a forward and a backward implementation for each family.
+
+    The implementations get every tensor and attribute by keyword, with defaults filled in.
+    """
+    functions = [
+        _validated(operator, operator.name + suffix, implementation, leading)
+        for family, pair in implementations.items()
+        for operator in select(built_in(), [family])
+        for implementation, suffix, leading in zip(pair, ("", "_backward"), ((), ("grad",)))
+    ]
+    return {function.__name__: function for function in functions}
 
 
-def _validated(operator_name: str, name: str, implementation: Function, leading: tuple[str, ...]) -> Function:
-    operator = operator_named(operator_name)
+def _validated(operator: Operator, name: str, implementation: Function, leading: tuple[str, ...]) -> Function:
     positional = [Parameter(key, Parameter.POSITIONAL_OR_KEYWORD) for key in (*leading, *operator.required_inputs)]
     signature = Signature(
         positional + [Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in operator.keywords]

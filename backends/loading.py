@@ -14,7 +14,8 @@ from convspec.backends.arrays import arrays_named, require
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.precision import precision_named
 
-BUILT_IN = ("numpy", "torch")
+SETTINGS = ("ARRAYS", "DTYPES", "SUPPORTS", "GRADIENTS", "ON_DTYPE", "EMULATED")
+BUILT_IN = ("numpy", "cupy", "cupy:emulated", "torch")
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,12 @@ class Description:
     has_layouts: bool
     dtypes: tuple[str, ...]
     signatures: dict[str, inspect.Signature]
-    other_functions: tuple[str, ...]
+    other_names: tuple[str, ...]
+    """Its other functions and constants, among which a misspelt one may hide."""
     supports: dict[str, str]
     requires_gradients: bool
     has_dtype_hook: bool
+    is_emulated: bool
     versions: dict[str, str]
 
 
@@ -42,7 +45,7 @@ class Backend:
             if family == "torch":
                 require("torch", "torch")
                 require("torchvision", "torch")
-            self.origin = f"convspec.backends.{family}"
+            self.origin = "convspec.backends." + (family if family == "torch" else name.replace(":", "."))
             self.module: Any = importlib.import_module(self.origin)
         else:
             self.origin, self.module = _import_users_backend(name)
@@ -68,16 +71,17 @@ class Backend:
         supports = self._setting("SUPPORTS", Mapping, {})
         if not all(isinstance(text, str) for pair in supports.items() for text in pair):
             raise ConvspecError('SUPPORTS should map each operator\'s name to a condition in quotes, as in "K == 3"')
-        functions = [name for name, value in vars(self.module).items() if inspect.isfunction(value)]
+        names = [name for name, value in vars(self.module).items() if inspect.isfunction(value) or name.isupper()]
         return Description(
             module=self.origin,
             arrays=self.arrays_name,
             has_layouts=self.arrays.has_layouts,
             dtypes=tuple(dict.fromkeys(precision_named(dtype).name for dtype in dtypes)),
             signatures={name: self._signature(name) for name in sorted(wanted) if hasattr(self.module, name)},
-            other_functions=tuple(name for name in functions if name not in wanted and not name.startswith("_")),
+            other_names=tuple(name for name in names if name not in wanted and not name.startswith("_")),
             supports=dict(supports),
             requires_gradients=self._setting("GRADIENTS", bool, False),
+            is_emulated=self._setting("EMULATED", bool, False),
             has_dtype_hook=hasattr(self.module, "ON_DTYPE"),
             versions={
                 name: str(getattr(sys.modules[name], "__version__", ""))

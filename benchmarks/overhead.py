@@ -17,7 +17,7 @@ def help_seconds() -> float:
 
 def main() -> None:
     print(f"convspec --help: {median(help_seconds() for _ in range(11)):.2f} s")
-    overheads = {f"{r.op} {r.dtype}": r.seconds - r.backend_seconds for r in check("numpy").results}
+    overheads = {f"{r.op} {r.dtype}": r.seconds - (r.backend_seconds or 0) for r in check("numpy").results}
     slowest = max(overheads, key=overheads.__getitem__)
     print(f"one operator in one dtype, beyond the backend's own time: median {median(overheads.values()):.1f} s")
     print(f"slowest: {overheads[slowest]:.1f} s ({slowest})")

@@ -39,7 +39,7 @@ def check(
         list[str] | None,
         typer.Argument(
             metavar="[BACKEND]...",
-            help="A .py file, a module, an entry point, or numpy, torch or torch:DEVICE. "
+            help="A .py file, a module, an entry point, or numpy, cupy, cupy:emulated, torch or torch:DEVICE. "
             "Default: the built-in ones that this machine can run.",
         ),
     ] = None,

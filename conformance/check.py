@@ -25,7 +25,7 @@ PathLike = str | os.PathLike[str]
 Progress = Callable[[str, float], None]
 """Told what is running and what share of the whole is done."""
 
-_DEFAULT_BACKENDS = (("numpy",), ("torch:cuda", "torch"))
+_DEFAULT_BACKENDS = (("numpy",), ("cupy",), ("torch:cuda", "torch"))
 """Of each group, the first that this machine can run."""
 _LONGEST_TIMEOUT = 86_400
 
@@ -103,6 +103,7 @@ class _Run:
             self.subjects[subject] = read_known_failures(path, self.catalog, aliases) if path else []
             notes = subject.near_misses(self.catalog)
             info = BackendInfo(name=name, arrays=description.arrays, versions=description.versions, notes=notes)
+            info.emulated = description.is_emulated
             self.report.backends.append(info)
             return
 
@@ -144,5 +145,5 @@ class _Run:
             self.report.results += [result for result in results.values() if is_complete or result.status == "fail"]
         self.report.agreement += [agreement for agreement in current.agreement.values() if agreement.cases]
         for tally, result in results.items():
-            if self.bench and result.status in ("pass", "known"):
+            if self.bench and result.status in ("pass", "known") and not tally.subject.description.is_emulated:
                 result.benchmark = measure(tally.subject, tally.operator, tally.dtype)

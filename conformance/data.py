@@ -78,8 +78,8 @@ def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Preci
         # Few non-zero terms make a sum short whatever the shape, which exposes rounded operands.
         values *= rng.random(shape) < max(shape[0], 2) / values.size
     if style == "scaled":
-        reach = 3 if precision.name == "float16" else 20
-        values *= 2.0 ** rng.integers(-reach, reach // 2 + 1)
+        # Past any absolute tolerance, and past any finite stand-in for infinity.
+        values *= 2.0 ** rng.choice([-3, -1, 2] if precision.name == "float16" else [-24, -8, 3, 18, 34])
     return values
 
 

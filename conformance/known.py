@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, TypeAdapter
 
+from convspec.backends.layouts import LAYOUTS
 from convspec.conformance.case import Case
 from convspec.conformance.domain import Domain
 from convspec.conformance.judge import Failure, Kind
@@ -17,6 +18,8 @@ from convspec.spec.operator import Operator
 from convspec.spec.precision import PRECISIONS, precision_named
 from convspec.spec.syntax import Formula, Place
 from convspec.spec.yaml_file import Model, YamlFile
+
+_FACTS = {"dtype": tuple(PRECISIONS), "layout": LAYOUTS}
 
 Item = TypeVar("Item")
 OneOrMore = Annotated[list[Item], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
@@ -68,7 +71,9 @@ def read_known_failures(path: Path, catalog: Catalog, backend_names: set[str]) -
     """The entries that concern a backend, which may go by several names."""
     file = YamlFile(path)
     known = [_checked(file, number, entry, catalog) for number, entry in enumerate(_entries(file))]
-    return [item for item in known if not item.entry.backend or backend_names & set(item.entry.backend)]
+    # As paths, so that ./kernel.py is kernel.py.
+    ours = {Path(name).resolve() for name in backend_names}
+    return [k for k in known if not k.entry.backend or ours & {Path(name).resolve() for name in k.entry.backend}]
 
 
 def _entries(file: YamlFile) -> list[Entry]:
@@ -92,7 +97,7 @@ def _checked(file: YamlFile, number: int, entry: Entry, catalog: Catalog) -> Kno
     except ConvspecError as error:
         raise file.error((number, key), str(error)) from None
     place = file.place(number, "when")
-    conditions = {operator.name: operator.condition(entry.when, place, on_case=True) for operator in operators}
+    conditions = {operator.name: operator.condition(entry.when, place, _FACTS) for operator in operators}
     for operator in operators:
         # A condition that cannot be evaluated should say so now, not when a case first reaches it.
         if recipe := planned(Domain.whole(operator), 0, "float32", 0):

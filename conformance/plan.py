@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import cache
 from math import prod
 from random import Random
-from typing import Any
 
 from convspec.backends.layouts import LAYOUTS
 from convspec.conformance.case import GRAD
 from convspec.conformance.data import POSITION_STYLES, VALUE_STYLES, Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.solver import Wish, Wishes, axis_count, declared, is_integer, options, solve, wishes_for
+from convspec.spec.errors import ConvspecError
 from convspec.spec.functions import components
 from convspec.spec.operator import Call, Operator
 from convspec.spec.schema import Workload
@@ -22,8 +22,13 @@ LONG_SIZES = (300, 4100, 65_600)
 """Past what bfloat16 and float16 can count, and past CUDA's limit on a grid's y and z."""
 
 _LARGE_EVERY = 8
+_LARGEST_AREA = 5000
+
+# In units of `cost`.
 _ORDINARY_COST = 6_000
 _LARGE_COST = 20_000
+_CEILING = 1_000_000
+_LIMIT = 20_000_000
 
 Slot = tuple[str, int]
 """An integer variable and one of its axes."""
@@ -43,19 +48,26 @@ def planned(domain: Domain, seed: int, dtype: str, index: int) -> Recipe | None:
 def ordinary(domain: Domain, rng: Random) -> Recipe | None:
     """A small case, in which one or two sizes may climb the ladder."""
     operator = domain.operator
-    growing = rng.choice([0, 0, 0, 0, 1, 1, 2])
+    growing = rng.choice([0, 0, 0, 1, 1, 2])
     wishes = _wishes(operator, rng, 2 if growing else rng.choice([2, 4, 6, 6]))
-    extents = list(_slots(operator, extents_only=rng.random() < 0.8))
-    grown = {rng.choice(extents) for _ in range(growing)}
-    for name, axis in sorted(grown):
-        is_small = not _is_extent(operator, name) or declared(operator, name).role == "kernel"
-        size = rng.choice(LADDER[:11] if is_small or growing > 1 else LADDER)
-        _wish_for(operator, wishes, (name, axis), Wish(size))
+    slots = list(_slots(operator, extents_only=rng.random() < 0.85))
+    grown: set[Slot] = set()
+    for name, axis in sorted({rng.choice(slots) for _ in range(growing)}):
+        is_small = growing > 1 or not _is_extent(operator, name) or declared(operator, name).role == "kernel"
+        axes = [axis] if is_small or rng.random() < 0.5 else range(axis_count(operator, name))
+        sizes = [size for size in LADDER if size <= (33 if is_small else _LARGEST_AREA ** (1 / len(axes)))]
+        for axis in axes:
+            grown.add((name, axis))
+            _wish_for(operator, wishes, (name, axis), Wish(rng.choice(sizes)))
     return _finish(_affordable(domain, wishes, _ORDINARY_COST, grown), rng)
 
 
 def _long(domain: Domain, rng: Random, slot: Slot, size: int) -> Recipe | None:
     wishes = _wishes(domain.operator, rng, 1)
+    for name, axis in _slots(domain.operator, extents_only=True):
+        # Only a kernel that reaches across a chunk's edge can show a fault there.
+        if declared(domain.operator, name).role == "kernel":
+            _wish_for(domain.operator, wishes, (name, axis), Wish(0, rng.choice([1, 2]) if axis == slot[1] else 0))
     _wish_for(domain.operator, wishes, slot, Wish(size + rng.randrange(8)))
     recipe = _finish(_affordable(domain, wishes, _LARGE_COST, {slot}), rng)
     values = "positive" if size == LONG_SIZES[1] else rng.choice(["dense", "integers", "positive"])
@@ -71,16 +83,20 @@ def _network(domain: Domain, rng: Random, workload: Workload) -> Recipe | None:
         role = declared(operator, name).role
         if role in ("batch", "size") and name in wishes and wishes[name][axis].at_least > 7:
             _wish_for(operator, wishes, (name, axis), Wish(0, rng.randrange(1, 4)))
-    return _finish(solve(domain, wishes), rng)
+    return _finish(_affordable(domain, wishes, _CEILING, ()), rng)
 
 
 @cache
 def _large_targets(operator: Operator) -> list[Workload | tuple[Slot, int]]:
     slots = list(_slots(operator, extents_only=True))
-    long = [(slot, size) for size in (LONG_SIZES[1], LONG_SIZES[0]) for slot in slots]
-    # Nobody writes a kernel that long, and a reference loop over its taps would take minutes.
-    longest = [(slot, LONG_SIZES[2]) for slot in slots if declared(operator, slot[0]).role != "kernel"]
-    return [*operator.workloads, *long, *longest]
+    # Libraries unroll a kernel's taps, and take minutes over thousands of them.
+    long = [
+        (slot, size)
+        for size in (LONG_SIZES[1], LONG_SIZES[0], LONG_SIZES[2])
+        for slot in slots
+        if size == LONG_SIZES[0] or declared(operator, slot[0]).role != "kernel"
+    ]
+    return [*operator.workloads, *long]
 
 
 def _is_extent(operator: Operator, name: str) -> bool:
@@ -102,26 +118,33 @@ def _wish_for(operator: Operator, wishes: Wishes, slot: Slot, wish: Wish) -> Non
 
 def _wishes(operator: Operator, rng: Random, spread: int) -> Wishes:
     """Random attributes, and extents up to `spread` steps above their smallest valid value."""
-    varied = rng.choice([0.15, 0.5, 0.5, 0.85])
-    # Fast paths want every axis alike; swapped axes only show when they differ.
-    same_on_each_axis = rng.random() < 0.3
+    names = list(operator.spec.attributes)
+    if rng.random() < 0.4:
+        # Fast paths want plain, square arguments, and their faults show when just one or two things are not.
+        varied, is_square = set(rng.sample(names, min(rng.choice([1, 2]), len(names)))), rng.random() < 0.7
+    else:
+        share = rng.choice([0.3, 0.6, 0.9])
+        varied, is_square = {name for name in names if rng.random() < share}, rng.random() < 0.1
     wishes: Wishes = {name: rng.random() < 0.5 for name in operator.optional_inputs}
     for name in (*operator.spec.dimensions, *operator.spec.attributes):
         if not is_integer(operator, name):
-            wishes[name] = rng.choice(options(operator, name)) if rng.random() < varied + 0.3 else None
-            continue
-        variable, count = declared(operator, name), axis_count(operator, name)
-        steps: Any = [0, 1, 1, 1, 2, 2, 3, 4]
-        if _is_extent(operator, name):
-            steps = {"batch": [0, 1, 1, 2], "kernel": [0, 1, 2, 2, 2, 3, 4]}.get(variable.role, range(7))
-            steps = [step for step in steps if step <= spread]
-            if variable.min == 0:
-                steps = [0] + [step + 1 for step in steps] * 4
-        elif rng.random() >= varied * (0.6 if name in operator.family.defaults else 1):
-            continue
-        drawn = [rng.choice(steps) for _ in range(count)]
-        wishes[name] = tuple(Wish(0, drawn[0 if same_on_each_axis else axis]) for axis in range(count))
+            wishes[name] = rng.choice(options(operator, name)) if name in varied or rng.random() < 0.4 else None
+        elif name in varied or _is_extent(operator, name):
+            steps = _steps(operator, name, spread)
+            drawn = [rng.choice(steps) for _ in range(axis_count(operator, name))]
+            is_alike = is_square and (declared(operator, name).role == "kernel" or not _is_extent(operator, name))
+            wishes[name] = tuple(Wish(0, drawn[0] if is_alike else step) for step in drawn)
     return wishes
+
+
+def _steps(operator: Operator, name: str, spread: int) -> list[int]:
+    """How many valid values a wish may pass over, repeated by how likely each is."""
+    if not _is_extent(operator, name):
+        return [0, 1, 1, 1, 1, 2, 2, 3, 4]
+    variable = declared(operator, name)
+    steps = {"batch": [0, 1, 1, 2], "kernel": [0, 0, 1, 2, 2, 2, 3, 4]}.get(variable.role, list(range(7)))
+    steps = [step for step in steps if step <= spread + (variable.role == "kernel")]
+    return [0] + [step + 1 for step in steps] * 4 if variable.min == 0 else steps
 
 
 def cost(call: Call) -> int:
@@ -130,20 +153,42 @@ def cost(call: Call) -> int:
     return max(terms // 8, *(prod(shape) for shape in call.shapes.values()))
 
 
+@cache
+def _least_cost(domain: Domain) -> int:
+    """The cost of the smallest case, which SUPPORTS may have made large."""
+    call = solve(domain, {})
+    if call is not None and cost(call) > _LIMIT:
+        shapes = ", ".join(f"{name} {call.shapes[name]}" for name in domain.operator.required_inputs)
+        raise ConvspecError(
+            f"the smallest case of {domain.operator.name} that meets `{domain.supports}` ({shapes}) is too large to "
+            f"judge: the limit is {_LIMIT:,} elements in a tensor and {8 * _LIMIT:,} terms"
+        )
+    return 0 if call is None else cost(call)
+
+
 def _affordable(domain: Domain, wishes: Wishes, budget: int, kept: Collection[Slot]) -> Call | None:
-    """Solves, lowering the largest of the other wishes while the call costs too much."""
-    slots = [slot for slot in _slots(domain.operator, extents_only=False) if slot not in kept and slot[0] in wishes]
+    """Solves, lowering the other wishes while the call is over budget, and those that are kept if it is far over."""
+    operator, least = domain.operator, _least_cost(domain)
+    slots = [slot for slot in _slots(operator, extents_only=False) if slot[0] in wishes]
+    # What is kept may use up the budget by itself, and a kernel of three should still fit beside it.
+    budget = max(budget, 2 * least, *(wishes[name][axis].at_least + 100 for name, axis in kept))
+
+    def is_size(name: str) -> bool:
+        return _is_extent(operator, name) and declared(operator, name).role != "kernel"
+
     while (call := solve(domain, wishes)) is not None and cost(call) > budget:
-        # Sizes go first: attributes are what a case is about.
-        steps = {(name, axis): wishes[name][axis].skip for name, axis in slots}
-        extents = {slot: step for slot, step in steps.items() if step and _is_extent(domain.operator, slot[0])}
-        steps = extents or steps
-        if not any(steps.values()):
+        lowerable = [slot for slot in slots if slot not in kept and any(wishes[slot[0]][slot[1]])]
+        # Sizes go first: kernels and attributes are what a case is about.
+        lowerable = [slot for slot in lowerable if is_size(slot[0])] or lowerable
+        if not lowerable and cost(call) > max(_CEILING, 2 * least):
+            lowerable = [slot for slot in kept if any(wishes[slot[0]][slot[1]])]
+        if not lowerable:
             break
-        for slot, step in steps.items():
-            if step == max(steps.values()):
-                _wish_for(domain.operator, wishes, slot, Wish(0, step // 2))
-    return call
+        amounts = {(name, axis): wishes[name][axis] for name, axis in lowerable}
+        for slot, wish in amounts.items():
+            if sum(wish) == max(map(sum, amounts.values())):
+                _wish_for(operator, wishes, slot, Wish(wish.at_least // 2, wish.skip // 2))
+    return call if call is None or cost(call) <= 2 * _LIMIT else None
 
 
 def _finish(call: Call | None, rng: Random) -> Recipe | None:

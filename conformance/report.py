@@ -105,7 +105,7 @@ class Result(_Record):
     declined_reasons: dict[str, int] = {}
     not_exercised: list[str] = []
     seconds: float = 0.0
-    backend_seconds: float = 0.0
+    backend_seconds: float | None = None
     benchmark: Benchmark | None = None
 
 
@@ -131,6 +131,7 @@ class BackendInfo(_Record):
     name: str
     arrays: str
     versions: dict[str, str]
+    emulated: bool = False
     notes: list[str] = []
 
 

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 import numpy as np
 
 from convspec.backends.layouts import CONTIGUOUS, feasible_layout
+from convspec.backends.loading import SETTINGS
 from convspec.conformance.case import GRAD, Case
 from convspec.conformance.domain import Domain, keywords_named
 from convspec.conformance.judge import Accuracy, Failure, judge
@@ -67,14 +68,18 @@ class Subject:
             raise ConvspecError(f"it defines no function named after an operator. {' '.join(hints)}")
 
     def near_misses(self, catalog: Catalog) -> list[str]:
-        """Functions that look meant for an operator but will never be called."""
-        unclaimed = [
-            n + end for n in catalog for end in ("", "_backward") if n + end not in self.description.signatures
-        ]
+        """Functions, settings and parameters that look meant for us but are ignored."""
+        signatures, others = self.description.signatures, self.description.other_names
+        meant = [*SETTINGS, *(name + end for name in catalog for end in ("", "_backward"))]
+        pairs = [(name, [m for m in meant if m not in (*signatures, *others)]) for name in others if name not in meant]
+        for op, domain in self.domains.items():
+            parameters = list(signatures[op].parameters)[len(domain.operator.required_inputs) :]
+            unnamed = [keyword for keyword in domain.operator.keywords if keyword not in domain.keywords]
+            pairs += [(name, unnamed) for name in parameters if name not in domain.keywords]
         return [
             f"Should {name} be named {close[0]}?"
-            for name in self.description.other_functions
-            if (close := get_close_matches(name.lower(), unclaimed, n=1, cutoff=0.85))
+            for name, choices in pairs
+            if (close := get_close_matches(name if name.isupper() else name.lower(), choices, n=1, cutoff=0.85))
         ]
 
     def request(self, case: Case, backward: bool = False) -> Request:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 
 from convspec.conformance import report
@@ -98,12 +99,8 @@ class Tally:
             return
         # Recorded before shrinking, which Ctrl-C may cut short.
         self._findings[key] = self._finding(case, failure, excuse)
-        timeout = None
-        if failure.kind == "timeout":
-            full = self.subject.worker.timeout
-            timeout = min(full, max(0.5, 10 * self._slowest_call) if self._slowest_call else full / 10)
 
-        def retry(candidate: Case) -> Failure | None:
+        def retry(candidate: Case, timeout: float | None = None) -> Failure | None:
             applicable = [entry for entry in self.known if entry.applies_to(candidate)]
             for other in self._trial(candidate, applicable, timeout).failures:
                 other_excuse = next((entry for entry in applicable if entry.explains(other)), None)
@@ -111,15 +108,24 @@ class Tally:
                     return other
             return None
 
-        if retry(case) is None:
+        is_hang = failure.kind == "timeout"
+        if not is_hang and retry(case) is None:
             self._findings[key].repeats = False
             return
-        shrinker, start = Shrinker(self.domain, recipe, case, failure, retry), monotonic()
-        try:
-            shrinker.shrink(_KNOWN_SHRINK_SECONDS if excuse else max(self._shrink_seconds, 1))
-        finally:
-            self._shrink_seconds -= monotonic() - start
-            self._findings[key] = self._finding(shrinker.case, shrinker.failure, excuse)
+        shrinker = Shrinker(self.domain, recipe, case, failure, partial(retry, timeout=self._patience(is_hang)))
+        start = monotonic()
+        shrinker.shrink(_KNOWN_SHRINK_SECONDS if excuse else max(self._shrink_seconds, 1))
+        self._shrink_seconds -= monotonic() - start
+        # A hang is shrunk with a short timeout, which a call that is merely slow may also miss.
+        if confirmed := retry(shrinker.case) if is_hang else shrinker.failure:
+            self._findings[key] = self._finding(shrinker.case, confirmed, excuse)
+
+    def _patience(self, is_hang: bool) -> float:
+        """The timeout while shrinking."""
+        full = self.subject.worker.timeout
+        if not is_hang:
+            return full
+        return min(full, max(0.5, 10 * self._slowest_call) if self._slowest_call else full / 10)
 
     def _finding(self, case: Case, failure: Failure, excuse: KnownFailure | None) -> Finding:
         is_backward = failure.tensor is not None and failure.tensor not in self.operator.spec.outputs
@@ -176,5 +182,5 @@ class Tally:
             declined_reasons=dict((+self.declined).most_common(5)),
             not_exercised=self._gaps(),
             seconds=seconds,
-            backend_seconds=self._backend_seconds,
+            backend_seconds=None if self.subject.description.is_emulated else self._backend_seconds,
         )

@@ -148,6 +148,8 @@ def _show_notes(console: Console, report: Report) -> None:
         heading = f"\n{entry.place}: this known failure did not occur on {entry.backend}"
         say(console, f"{heading} in the {entry.cases} cases it covers:\n    {entry.reason.strip()}", "yellow")
     for info in report.backends:
+        if info.emulated:
+            say(console, f"\n{info.name} is emulated on the CPU: it was not run on a GPU, and is not timed.", "dim")
         for text in info.notes:
             say(console, f"\n{info.name}: {text}", "yellow")
 

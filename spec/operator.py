@@ -101,18 +101,21 @@ class Operator:
                 keywords.append(f"{name}={default}")
         return f"{self.name}({', '.join([*self.required_inputs, *(['*', *keywords] if keywords else [])])})"
 
-    def condition(self, text: str, place: Place, on_case: bool = False) -> Formula:
-        """Parses a user's condition on sizes and attributes and, `on_case`, on the dtype and the data too."""
-        names = [*self.family.size_names, *self.spec.inputs, *(["dtype", "grad"] if on_case else [])]
-        functions = [name for name in self.family.evaluator.functions if on_case or name not in DATA_FACTS]
+    def condition(self, text: str, place: Place, facts: Mapping[str, Collection[str]] | None = None) -> Formula:
+        """Parses a user's condition on sizes and attributes.
+
+        With `facts`, the words that `dtype` and `layout` can be, it may also ask about a built case.
+        """
+        names = [*self.family.size_names, *self.spec.inputs, *(["dtype", "grad"] if facts else [])]
+        functions = [name for name in self.family.evaluator.functions if facts or name not in DATA_FACTS]
         formula = parse_expression(text, place, names, functions)
+        vocabulary = {name: attribute.values for name, attribute in self.spec.attributes.items()} | dict(facts or {})
         for comparison in (node for node in ast.walk(formula.expression) if isinstance(node, ast.Compare)):
             parts = list(ast.walk(comparison))
-            attributes = [self.spec.attributes.get(part.id) for part in parts if isinstance(part, ast.Name)]
-            members = [member for attribute in attributes if attribute for member in attribute.values]
+            words = [word for part in parts if isinstance(part, ast.Name) for word in vocabulary.get(part.id, ())]
             for word in (part.value for part in parts if isinstance(part, ast.Constant)):
-                if members and isinstance(word, str) and word not in members:
-                    raise formula.error(1, f"{word!r} is not a value of that attribute. {suggest(word, members)}")
+                if words and isinstance(word, str) and word not in words:
+                    raise formula.error(1, f"that can never be {word!r}. {suggest(word, words)}")
         return formula
 
     def default(self, name: str, earlier: Scope) -> Any:

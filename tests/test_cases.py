@@ -13,7 +13,7 @@ from convspec import cases
 from convspec.backends.arrays import NumpyArrays
 from convspec.backends.layouts import LAYOUTS, lay_out
 from convspec.conformance.domain import Domain
-from convspec.conformance.plan import planned
+from convspec.conformance.plan import cost, planned
 from convspec.spec.catalog import built_in, operator_named
 from convspec.spec.precision import PRECISIONS
 from convspec.spec.syntax import Place
@@ -57,6 +57,15 @@ def test_supports_steers_generation(supports, holds):
     drawn = [call.values for call in calls("conv2d", supports, count=100)]
     assert all(map(holds, drawn))
     assert len(set(map(repr, drawn))) > 70
+
+
+def test_large_minimum_sizes_keep_cases_within_memory():
+    drawn = calls("conv2d", "C % 64 == 0 and O % 64 == 0 and K == 3 and L >= 32", count=200)
+    assert max(map(cost, drawn)) < 10_000_000 and len({call.values["L"] for call in drawn}) > 10
+
+
+def test_long_axes_meet_kernels_that_span_a_chunk_edge():
+    assert all(call.values["K"] > 1 for call in calls("causal_conv1d") if call.values["L"] > 2048)
 
 
 def test_unnamed_keywords_stay_at_their_defaults():

@@ -21,6 +21,12 @@ def test_named_keywords_are_always_passed(backend):
     assert result.not_exercised[0].startswith("padding, dilation, groups, padding_mode:")
 
 
+def test_misspelt_names_are_pointed_out(backend):
+    path = backend("DTYPE = ['float16']\ndef conv1d(x, w, strides=1, tile=8): return right.conv1d(x, w)")
+    notes = check(path, cases=1).backends[0].notes
+    assert notes == ["Should DTYPE be named DTYPES?", "Should strides be named stride?"]
+
+
 def test_kwargs_names_every_keyword(backend):
     path = backend("def conv1d(x, w, **options): return right.conv1d(x, w, **options | {'padding_mode': 'zeros'})")
     assert only(check(path, cases=40)).findings[0].case.attributes["padding_mode"] != "zeros"
@@ -143,6 +149,7 @@ def test_modules_and_entry_points(tmp_path, monkeypatch):
         ("conv1d = right.conv1d; SUPPORTS = {'conv1d': 'K'}", "expected a condition"),
         ("conv1d = right.conv1d; SUPPORTS = {'conv1d': 'bias is None'}", r"given\(NAME\)"),
         ("conv1d = right.conv1d; SUPPORTS = {'conv1d': 'padding_mode == \"zero\"'}", "Did you mean 'zeros'?"),
+        ("conv2d = right.conv2d; SUPPORTS = {'conv2d': 'L >= 9000'}", "too large to judge"),
         ("def conv1d(x, w): ...\nSUPPORTS = {'conv1d': 'stride == 2'}", "no valid case of conv1d"),
         ("conv1d = right.conv1d\ndef conv1d_backward(grad, x, w): return x, w", "should return a dict"),
         ("conv1d = right.conv1d\ndef conv1d_backward(grad, x, w): return {'dweight': w}", "Did you mean 'weight'?"),

@@ -52,6 +52,8 @@ def test_an_empty_file_excuses_nothing(run):
         ("- op: conv1d\n  reason: r\n  when: grups > 1", ":3: unknown name 'grups'"),
         ("- op: conv1d\n  reason: r\n  when: K[1] > 1", ":3: tuple index out of range"),
         ("- op: conv1d\n  reason: r\n  tensor: dweights", ":3: no result is named 'dweights'. Did you mean 'dweight'?"),
+        ("- op: conv1d\n  reason: r\n  when: layout(x) == 'channel_last'", ":3: that can never be 'channel_last'"),
+        ("- op: conv1d\n  reason: r\n  when: dtype in ('fp32',)", ":3: that can never be 'fp32'"),
         ("- op: conv1d\n  reason: r\n  dtype: fp32", ":3: unknown dtype 'fp32'"),
     ],
 )

@@ -25,6 +25,12 @@ EXAMPLES = [
     # Both windows along the width, at -1 and 1, miss the one column: the bias remains.
     ("oneDNN", "conv2d", "float32", {"x": ones((2, 8, 2, 1)), "weight": ones((3, 8, 1, 1)), "bias": [5, 6, 7],
      "stride": 2, "padding": (0, 1), "dilation": (1, 3)}, "y", 0, 5),
+    # Each of the two items has 2 x 4 windows.
+    ("The weight gradient", "conv2d", "float32", {"x": ones((2, 2, 4, 8)), "weight": ones((1, 2, 1, 1)), "stride": 2},
+     "dweight", 0, 16),
+    # Each of the two items has 4 x 2 inputs.
+    ("A transposed 1x1", "conv_transpose2d", "float32", {"x": ones((2, 1, 4, 2)), "weight": ones((1, 2, 1, 1)),
+     "stride": (1, 2), "output_padding": (0, 1)}, "dweight", 0, 16),
     # Position 2^33 + 3 is a whole number of periods (4) past 3, which reflects to pixel 0.
     ("The number of reflections", "grid_sample3d", "float64", {"x": [[[[[1, 2]]]]],
      "grid": [[[[[2.0**33 + 2.5, 0, 0]]]]], "padding_mode": "reflection"}, "y", 0, 1),
@@ -69,7 +75,7 @@ def test_example(torch_backend, example):
         {k: v.shape for k, v in tensors.items()}, {k: arguments[k] for k in arguments.keys() - tensors}
     )
     tensors["grad"] = np.ones(call.shapes[operator.family.differentiated], precision.storage)
-    case = Case(call, precision, tensors, {"x": "channels_last"})
+    case = Case(call, precision, tensors, {"x": "channels_last", "weight": "channels_last"})
     expected = case.outputs.get(name) or case.gradients[name[1:]]
     assert expected.value.flat[position] == pytest.approx(right)
 

@@ -1,16 +1,16 @@
 """Runs the implementations in at least float32, and rounds their results once."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from convspec.backends import define as plain
-from convspec.backends.define import Function
+from convspec.backends.define import Function, define
 
 
-def define(name: str, forward: Function, backward: Function) -> tuple[Function, Function]:
-    return plain.define(name, partial(_widened, forward), partial(_widened, backward))
+def define_widened(implementations: Mapping[str, Any]) -> dict[str, Function]:
+    return define({name: (partial(_widened, f), partial(_widened, b)) for name, (f, b) in implementations.items()})
 
 
 def _is_float(value: Any) -> bool:

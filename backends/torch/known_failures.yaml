@@ -1,12 +1,32 @@
 # Faults in PyTorch 2.14 and torchvision 0.29 on the CPU. tests/test_torch_faults.py works out an example of each.
 
-- op: [conv2d, conv3d]
+- op: conv
   backend: torch:cpu
   kind: crash
   when: >
     N > 1 and given(bias) and dilation[-1] > 1 and -padding[-1] % stride[-1] >= L[-1]
     and (layout(x) != "contiguous" or layout(weight) != "contiguous")
   reason: oneDNN crashes on channels-last data when every window along the width misses the input.
+
+- op: conv2d
+  backend: torch:cpu
+  dtype: [float32, tf32]
+  kind: [value, crash, timeout]
+  tensor: [dweight, gradients]
+  when: >
+    K == (1, 1) and any(stride > 1) and all((L + padding + padding_end) % stride == 0) and groups == 1 and N > 1
+    and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  reason: The weight gradient of a strided 1x1 convolution is wrong on channels-last data, and memory may be damaged.
+
+- op: conv_transpose2d
+  backend: torch:cpu
+  dtype: [float32, tf32]
+  kind: [value, crash, timeout]
+  tensor: [dweight, gradients]
+  when: >
+    K == (1, 1) and any(stride > 1) and all(output_padding == stride - 1) and groups == 1 and N > 1
+    and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  reason: A transposed 1x1 convolution has the same wrong weight gradient when its output is a multiple of the stride.
 
 - op: grid_sample3d
   backend: torch:cpu
