@@ -1,5 +1,8 @@
 """Output sizes, worked out apart from the spec so that the built-in backends' agreement with it is evidence."""
 
+from collections.abc import Mapping
+from typing import Any
+
 Sizes = tuple[int, ...]
 
 
@@ -30,3 +33,26 @@ def uncropped_size(size: Sizes, kernel: Sizes, stride: Sizes, dilation: Sizes, o
         (length - 1) * s + span + extra
         for length, s, span, extra in zip(size, stride, spans(kernel, dilation), output_padding)
     )
+
+
+def resize_map(length: int, target: int, coordinates: str) -> tuple[int, int, int]:
+    """Output i reads position (step * i + shift) / divisor. As integers, so that ties are exact."""
+    if coordinates == "half_pixel":
+        return 2 * length, length - target, 2 * target
+    return (length - 1, 0, max(target - 1, 1)) if coordinates == "align_corners" else (length, 0, target)
+
+
+def nearest_map(length: int, target: int, coordinates: str) -> tuple[int, int, int]:
+    """The same for nearest resizing, in which the pixel is the position rounded down."""
+    step, shift, divisor = resize_map(length, target, coordinates)
+    return (step, shift, divisor) if coordinates == "asymmetric" else (2 * step, 2 * shift + divisor, 2 * divisor)
+
+
+def geometry_along(axis: int, geometry: Mapping[str, Sizes]) -> dict[str, Any]:
+    """The attributes of a 2-D transposed convolution that works along one axis and leaves the other alone."""
+    return {
+        name: tuple(
+            value if other == axis else int(name in ("stride", "dilation")) for other, value in enumerate(values)
+        )
+        for name, values in geometry.items()
+    }

@@ -1,21 +1,37 @@
-"""The `list` and `show` commands."""
+"""The `list`, `show` and `lint` commands."""
 
 import textwrap
 from collections.abc import Iterable
+from pathlib import Path
 
+from convspec.conformance.lint import lint
 from convspec.conformance.terminal import output_console, print_table, say
-from convspec.spec.catalog import built_in, select
+from convspec.spec.catalog import Catalog, built_in, read_operators, select
 from convspec.spec.operator import Operator
 from convspec.spec.schema import Attribute
 
 
-def list_all() -> None:
-    rows = ([op.name, ", ".join(op.required_inputs), op.spec.about] for op in built_in().values())
+def _catalog(specs: list[Path]) -> Catalog:
+    return {**built_in(), **read_operators(*specs)}
+
+
+def lint_all(specs: list[Path]) -> int:
+    console, is_sound = output_console(), True
+    for operator in read_operators(*specs).values():
+        problems, spec = lint(operator), operator.spec
+        checked = f"examples: {len(operator.examples)}, gradients: {len(spec.gradients)}, laws: {len(spec.laws)}"
+        say(console, "\n".join(problems) or f"{operator.name} is sound ({checked})", "red" if problems else "")
+        is_sound &= not problems
+    return 0 if is_sound else 1
+
+
+def list_all(specs: list[Path]) -> None:
+    rows = ([op.name, ", ".join(op.required_inputs), op.spec.about] for op in _catalog(specs).values())
     print_table(output_console(), ["operator", "tensors", "what it does"], rows)
 
 
-def describe(name: str) -> None:
-    console, operators = output_console(), select(built_in(), [name])
+def describe(name: str, specs: list[Path]) -> None:
+    console, operators = output_console(), select(_catalog(specs), [name])
     for operator in operators:
         say(console, operator.signature, "bold")
     say(console, f"\n{operators[0].spec.about}")
@@ -54,6 +70,7 @@ def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
     yield "Forward", [spec.forward]
     yield "Gradients", spec.gradients.values()
     yield "Helpers", (f"{name}({', '.join(h.parameters)}) = {h.body.text}" for name, h in family.helpers_used.items())
+    yield "Laws", (f"{name}: {law.about}" for name, law in spec.laws.items())
     examples = {example.about: example for operator in operators for example in operator.examples}
     yield (
         "Examples",

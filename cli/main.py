@@ -18,6 +18,11 @@ app = typer.Typer(
 )
 
 
+Specs = Annotated[
+    list[Path] | None, typer.Option("--spec", metavar="PATH", help="Your own spec file, or a folder of them.")
+]
+
+
 @contextmanager
 def _mistakes_exit_with_2() -> Iterator[None]:
     from convspec.spec.errors import ConvspecError
@@ -52,29 +57,39 @@ def check(
     known: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Known failures, in place of built-in ones.")
     ] = None,
+    spec: Specs = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON.")] = None,
 ) -> None:
     """Run generated cases on backends and judge them by the spec."""
     with _mistakes_exit_with_2():
         from convspec.cli.checking import run_check
 
-        options = {"ops": op or (), "dtypes": dtype or (), "cases": cases, "seed": seed}
+        options = {"ops": op or (), "dtypes": dtype or (), "cases": cases, "seed": seed, "spec": spec or ()}
         raise typer.Exit(run_check(backends or [], json, bench=bench, timeout=timeout, known=known, **options))
 
 
 @app.command("list")
-def list_operators() -> None:
+def list_operators(spec: Specs = None) -> None:
     """List the operators."""
     with _mistakes_exit_with_2():
         from convspec.cli.describing import list_all
 
-        list_all()
+        list_all(spec or [])
 
 
 @app.command()
-def show(op: Annotated[str, typer.Argument(metavar="OP")]) -> None:
+def show(op: Annotated[str, typer.Argument(metavar="OP")], spec: Specs = None) -> None:
     """Show an operator's signature, shapes, rules, formulas and examples."""
     with _mistakes_exit_with_2():
         from convspec.cli.describing import describe
 
-        describe(op)
+        describe(op, spec or [])
+
+
+@app.command()
+def lint(specs: Annotated[list[Path], typer.Argument(metavar="SPEC.yaml...")]) -> None:
+    """Check a spec's schema, names, examples, gradient formulas and laws."""
+    with _mistakes_exit_with_2():
+        from convspec.cli.describing import lint_all
+
+        raise typer.Exit(lint_all(specs))

@@ -10,6 +10,7 @@ from convspec.conformance.case import GRAD, Case
 from convspec.spec.contraction import Shape, shape_of
 from convspec.spec.evaluation import Evaluation
 from convspec.spec.functions import per_axis
+from convspec.spec.limits import check_size
 from convspec.spec.operator import Call
 from convspec.spec.precision import Array, Precision
 from convspec.spec.real import Value
@@ -38,16 +39,20 @@ class Recipe:
                 values = self._drawn(name, tensors, rng, precision)
             else:
                 values = _values(self.values, shape, rng, precision)
-            if self.layouts.get(name) == "broadcast":
+            # Repeating the first row could break a rule that the draw formula took care to keep.
+            if self.layouts.get(name) == "broadcast" and not (name in family.draws and family.data_rules):
                 values = np.broadcast_to(values[:1], shape)
             is_integer = name != GRAD and family.spec.inputs[name].type == "int"
             tensors[name] = values.astype(np.int64) if is_integer else precision.round(values)
         return Case(self.call, precision, tensors, self.layouts)
 
     def _drawn(self, name: str, earlier: Mapping[str, Array], rng: np.random.Generator, precision: Precision) -> Array:
+        is_integer = self.call.operator.spec.inputs[name].type == "int"
+
         def for_each_index(draw: partial[Array]) -> partial[Value]:
             def function(limit: Value, *indices: Value) -> Value:
-                return per_axis(lambda length: draw(length, shape_of(*indices)), limit)
+                check_size(shape := shape_of(*indices))
+                return per_axis(lambda length: draw(length, shape), limit)
 
             return partial(function)
 
@@ -55,7 +60,7 @@ class Recipe:
             name,
             {
                 "random_position": for_each_index(partial(_positions, self.positions, rng, precision)),
-                "random_integer": for_each_index(partial(_whole_numbers, rng, precision)),
+                "random_integer": for_each_index(partial(_whole_numbers, rng, EXACT if is_integer else precision)),
             },
         )
         # Dyadic values make any float arithmetic exact, so that jumps and ties can be judged.

@@ -7,9 +7,8 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from convspec.spec.errors import ConvspecError, suggest
-from convspec.spec.expressions import FORMULA_MISTAKES
 from convspec.spec.operator import Call, Operator
-from convspec.spec.syntax import Formula, Place
+from convspec.spec.syntax import FORMULA_MISTAKES, Formula, Place
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class _ShapesAsDimensions(ast.NodeTransformer):
         match node.value:
             case ast.Attribute(value=ast.Name(id=name)) if name in self._operator.spec.inputs:
                 axes: list[ast.expr] = []
-                for part in self._operator.shape_pattern(name):
+                for part in self._operator.family.shape_pattern(name):
                     if isinstance(part, ast.Starred):
                         axes += [ast.Subscript(part.value, ast.Constant(axis)) for axis in range(self._operator.rank)]
                     else:

@@ -150,7 +150,7 @@ def _steps(operator: Operator, name: str, spread: int) -> list[int]:
 def cost(call: Call) -> int:
     """Roughly the work of judging a call, in tensor elements. Terms are cheaper, as BLAS sums most of them."""
     terms = prod(length for lengths in call.index_lengths.values() for length in components(lengths))
-    return max(terms // 8, *(prod(shape) for shape in call.shapes.values()))
+    return max(terms // 8, call.scratch // 8, *(prod(shape) for shape in call.shapes.values()))
 
 
 @cache
@@ -159,8 +159,9 @@ def _least_cost(domain: Domain) -> int:
     call = solve(domain, {})
     if call is not None and cost(call) > _LIMIT:
         shapes = ", ".join(f"{name} {call.shapes[name]}" for name in domain.operator.required_inputs)
+        where = f"SUPPORTS ({domain.supports})" if domain.supports else domain.operator.family.file.path
         raise ConvspecError(
-            f"the smallest case of {domain.operator.name} that meets `{domain.supports}` ({shapes}) is too large to "
+            f"{where}: the smallest case of {domain.operator.name} ({shapes}) is too large to "
             f"judge: the limit is {_LIMIT:,} elements in a tensor and {8 * _LIMIT:,} terms"
         )
     return 0 if call is None else cost(call)
@@ -176,11 +177,11 @@ def _affordable(domain: Domain, wishes: Wishes, budget: int, kept: Collection[Sl
     def is_size(name: str) -> bool:
         return _is_extent(operator, name) and declared(operator, name).role != "kernel"
 
-    while (call := solve(domain, wishes)) is not None and cost(call) > budget:
+    while (call := solve(domain, wishes)) is not None and (cost(call) > budget or call.scratch > _CEILING):
         lowerable = [slot for slot in slots if slot not in kept and any(wishes[slot[0]][slot[1]])]
         # Sizes go first: kernels and attributes are what a case is about.
         lowerable = [slot for slot in lowerable if is_size(slot[0])] or lowerable
-        if not lowerable and cost(call) > max(_CEILING, 2 * least):
+        if not lowerable and (cost(call) > max(_CEILING, 2 * least) or call.scratch > _CEILING):
             lowerable = [slot for slot in kept if any(wishes[slot[0]][slot[1]])]
         if not lowerable:
             break

@@ -102,6 +102,8 @@ class Result(_Record):
     accuracy: Accuracy | None = None
     weak: int = 0
     """Judged cases that an all-zero output would have passed."""
+    laws: dict[str, int] = {}
+    """The cases on which each law held."""
     declined_reasons: dict[str, int] = {}
     not_exercised: list[str] = []
     seconds: float = 0.0

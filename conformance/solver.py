@@ -5,7 +5,7 @@ thrown away. Only a dead end, which takes an unusual SUPPORTS condition, starts 
 """
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from random import Random
 from typing import Any, NamedTuple
 
@@ -124,6 +124,7 @@ def _deciders(domain: Domain, order: tuple[str, ...]) -> dict[str | None, list[t
     """Each condition and what it depends on, under the last of those variables, or None if there is none."""
     family = domain.operator.family
 
+    @cache
     def depends_on(formula: Formula) -> set[str]:
         names = set(formula.uses)
         for name in formula.uses:

@@ -1,5 +1,7 @@
 """Hypothesis strategies over the same case builder that `check` uses."""
 
+import os
+from pathlib import Path
 from random import Random
 
 from hypothesis import strategies as st
@@ -13,9 +15,11 @@ from convspec.spec.precision import precision_named
 from convspec.spec.syntax import Place
 
 
-def cases(op: str, dtype: str = "float32", supports: str = "") -> st.SearchStrategy[Case]:
+def cases(
+    op: str, dtype: str = "float32", supports: str = "", spec: str | os.PathLike[str] | None = None
+) -> st.SearchStrategy[Case]:
     """Valid cases of an operator, optionally only those that meet a SUPPORTS condition."""
-    operator, precision = operator_named(op), precision_named(dtype)
+    operator, precision = operator_named(op, *([Path(spec)] if spec else [])), precision_named(dtype)
     domain = Domain.restricted(operator, frozenset(operator.keywords), supports, Place("supports"))
 
     def build(choices: Random) -> Case:

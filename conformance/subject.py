@@ -33,6 +33,8 @@ class Trial:
     observed: dict[str, tuple[Expected, Array]] = field(default_factory=dict)
     not_exercised: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    is_excused: bool = False
+    """A known failure covers something that went wrong."""
 
 
 class Subject:
@@ -103,7 +105,7 @@ class Subject:
             results,
         )
 
-    def run(self, case: Case, timeout: float | None = None) -> Trial:
+    def run(self, case: Case, timeout: float | None = None, with_gradients: bool = True) -> Trial:
         trial, spec = Trial(), case.call.operator.spec
         reply = self.worker.call(self.request(case), timeout)
         if reply.kind == "declined":
@@ -114,7 +116,7 @@ class Subject:
                     self._judge(name, case.outputs[name], reply.arrays[name], case, reply, trial, output.type == "int")
                 else:
                     self._lacks(name, "it is not returned", trial, required=not output.optional)
-        if not trial.failures and any(name in case.call.given for name in spec.gradients):
+        if with_gradients and not trial.failures and any(name in case.call.given for name in spec.gradients):
             self._run_backward(case, timeout, trial)
         return trial
 

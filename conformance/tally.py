@@ -15,6 +15,7 @@ from convspec.conformance.reproducer import write_script
 from convspec.conformance.shrink import Shrinker
 from convspec.conformance.subject import Subject, Trial
 from convspec.spec.operator import Operator
+from convspec.spec.precision import Array
 
 _SHRINK_SECONDS = 10.0
 _KNOWN_SHRINK_SECONDS = 0.25
@@ -30,6 +31,9 @@ class Tally:
         self.judged = self.weak = 0
         self._own_judged = 0
         """Cases from other backends' domains come on top, so that a verdict does not weaken in company."""
+        self.seconds = 0.0
+        self.laws: dict[str, int] = {}
+        """The cases on which each law held."""
         self.declined: Counter[str] = Counter()
         self._not_exercised: Counter[str] = Counter()
         self._findings: dict[object, Finding] = {}
@@ -56,12 +60,7 @@ class Tally:
 
     def run(self, recipe: Recipe, case: Case, is_own: bool) -> Trial | None:
         """Returns the trial if it can be compared with other backends'."""
-        applicable = [entry for entry in self.known if entry.applies_to(case)]
-        if self._avoided.intersection(applicable):
-            self.declined["known to crash or hang"] += is_own
-            return None
-        trial = self._trial(case, applicable)
-        self._backend_seconds += trial.seconds
+        trial = self._attempt(recipe, case)
         if trial.declined is not None:
             self.declined[trial.declined or "no reason given"] += is_own
             return None
@@ -69,19 +68,38 @@ class Tally:
         self._own_judged += is_own
         self.weak += is_weak(case.outputs[self.operator.family.differentiated])
         self._not_exercised.update(trial.not_exercised)
-        self._slowest_call = max(self._slowest_call, trial.seconds)
         if not trial.failures:
             self._accuracies.append(trial.accuracy)
-        for entry in applicable:
-            entry.matched += 1
-            entry.failed += any(map(entry.explains, trial.failures))
-        excuses = [next((e for e in applicable if e.explains(failure)), None) for failure in trial.failures]
-        for failure, excuse in zip(trial.failures, excuses):
-            self._record(recipe, case, failure, excuse)
-        return None if any(excuses) else trial
+        return None if trial.is_excused else trial
 
-    def _trial(self, case: Case, applicable: Sequence[KnownFailure], timeout: float | None = None) -> Trial:
-        trial = self.subject.run(case, timeout)
+    def outputs_for_law(self, recipe: Recipe, case: Case) -> dict[str, Array]:
+        """The outputs of a call that a law makes, or nothing unless they conform."""
+        if not (self.is_healthy and self.domain.admits(case.call)):
+            return {}
+        trial = self._attempt(recipe, case, with_gradients=False)
+        return {} if trial.failures else {name: observed for name, (_, observed) in trial.observed.items()}
+
+    def _attempt(self, recipe: Recipe, case: Case, with_gradients: bool = True) -> Trial:
+        applicable = [entry for entry in self.known if entry.applies_to(case)]
+        if self._avoided.intersection(applicable):
+            return Trial(declined="known to crash or hang")
+        trial = self._trial(case, applicable, None, with_gradients)
+        self._backend_seconds += trial.seconds
+        self._slowest_call = max(self._slowest_call, trial.seconds)
+        for entry in applicable if trial.declined is None and with_gradients else ():
+            entry.matched += 1
+        for failure in trial.failures:
+            excuses = [entry for entry in applicable if entry.explains(failure)]
+            for entry in excuses:
+                entry.failed += 1
+            trial.is_excused |= bool(excuses)
+            self._record(recipe, case, failure, excuses[0] if excuses else None)
+        return trial
+
+    def _trial(
+        self, case: Case, applicable: Sequence[KnownFailure], timeout: float | None, with_gradients: bool = True
+    ) -> Trial:
+        trial = self.subject.run(case, timeout, with_gradients)
         if any("crash" in entry.entry.kind for entry in applicable):
             # What did not crash may still have corrupted the heap, and the next case would take the blame.
             self.subject.worker.stop()
@@ -141,7 +159,8 @@ class Tally:
             script=write_script(self.subject.description, case, request, failure),
         )
 
-    def _status(self) -> Status:
+    @property
+    def status(self) -> Status:
         findings = self._findings.values()
         if any(finding.known is None for finding in findings):
             return "fail"
@@ -157,6 +176,8 @@ class Tally:
             gaps.append(f"{', '.join(unnamed)}: not among the function's parameters, so left at the default")
         if self.domain.supports:
             gaps.append(f"cases outside SUPPORTS: {self.domain.supports}")
+        if unchecked := [law for law, cases in self.laws.items() if not cases]:
+            gaps.append(f"laws with no case that it could complete: {', '.join(unchecked)}")
         for gap, count in self._not_exercised.items():
             is_partial = gap.startswith("gradients") and count < self.judged and not self._findings
             gaps.append(f"{gap}, in {count} of {self.judged} cases" if is_partial else gap)
@@ -168,12 +189,12 @@ class Tally:
         ulps, worst = sorted(a.ulp for a in self._accuracies), max(a.of_bound for a in self._accuracies)
         return report.Accuracy(error_over_bound=worst, ulp=ulps[len(ulps) * 9 // 10], worst_ulp=ulps[-1])
 
-    def result(self, seconds: float) -> Result:
+    def result(self) -> Result:
         return Result(
             backend=self.subject.name,
             op=self.operator.name,
             dtype=self.dtype,
-            status=self._status(),
+            status=self.status,
             cases=self.judged,
             declined=self.declined.total(),
             findings=list(self._findings.values()),
@@ -181,6 +202,7 @@ class Tally:
             weak=self.weak,
             declined_reasons=dict((+self.declined).most_common(5)),
             not_exercised=self._gaps(),
-            seconds=seconds,
+            seconds=self.seconds,
+            laws=self.laws,
             backend_seconds=None if self.subject.description.is_emulated else self._backend_seconds,
         )

@@ -103,6 +103,9 @@ def _show_verdicts(console: Console, report: Report) -> None:
         "Each cell: verdict, cases, worst error over its bound, 90th-percentile error in ULP of the largest term.",
         "dim",
     )
+    if held := [cases for result in report.results for cases in result.laws.values() if cases]:
+        laws = {(result.op, law) for result in report.results for law, cases in result.laws.items() if cases}
+        say(console, f"{len(laws)} laws also held, on {sum(held)} cases.", "dim")
     if report.agreement:
         say(console, "apart: the widest gap between two backends, over what two correct kernels may differ by.", "dim")
 
@@ -174,7 +177,7 @@ def _show_failures(console: Console, results: list[Result]) -> None:
 
 def _show_finding(console: Console, finding: Finding, cases: int) -> None:
     which = "The smallest" if finding.repeats else "This one passed when run again, so earlier calls may matter"
-    say(console, f"  {finding.count} of {cases} cases failed like this. {which}:")
+    say(console, f"  {finding.count} of {max(cases, finding.count)} cases failed like this. {which}:")
     for name, tensor in finding.case.tensors.items():
         say(console, _tensor_text(name, tensor))
     say(console, "    " + ", ".join(f"{name}={value!r}" for name, value in finding.case.attributes.items()))

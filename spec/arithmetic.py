@@ -34,12 +34,19 @@ class Arithmetic:
         self.unit = unit
 
     def _is_plain(self, *values: Value) -> bool:
-        if not self.unit:
-            return True
-        return not any(
-            isinstance(value, Real | float) or (isinstance(value, np.ndarray) and value.dtype.kind == "f")
-            for value in values
-        )
+        """Whether Python's own operators will do."""
+        is_plain = True
+        for value in values:
+            if type(value) is int:
+                if abs(value) >= 2**63:
+                    raise OverflowError("an integer is too large")
+            elif isinstance(value, Real):
+                is_plain = False
+            elif (kind := np.asarray(value).dtype.kind) not in "bif" or isinstance(value, tuple):
+                raise TypeError("only numbers can take part in arithmetic")
+            elif kind == "f" and self.unit:
+                is_plain = False
+        return is_plain
 
     def _rounded(self, result: Real, magnitude: Any, a: Real, b: Real) -> Real:
         # Two units an operation leave room for a kernel that takes more steps than the formula does.
@@ -80,7 +87,7 @@ class Arithmetic:
         a, b = lift(left), lift(right)
         divisor = np.where(b.value == 0, np.inf, b.value)
         value = a.value / divisor
-        if not self.unit:
+        if not self.unit and not _has_real(left, right):
             return value
         error = plus(a.radius, times(np.abs(value), b.radius))
         if error is not None:
@@ -119,7 +126,7 @@ def product(a: Real, b: Real) -> Real:
 
 
 def negate(value: Value) -> Value:
-    return replace(value, value=-value.value) if isinstance(value, Real) else value * -1
+    return replace(value, value=-value.value) if isinstance(value, Real) else 0 - value * 1
 
 
 def absolute(value: Value) -> Value:
@@ -151,7 +158,10 @@ def to_whole(rounding: Callable[[Any], Any], value: Value) -> Value:
     if real.radius is not None:
         spread = rounding(nominal(real) + real.radius) - rounding(nominal(real) - real.radius)
         if spread.any():
-            return Real(whole, spread)
+            # A quotient of integers that float64 puts a hair beside a tie is on it.
+            tie = np.rint(2 * nominal(real)) / 2
+            is_tie = (spread != 0) & (np.abs(nominal(real) - tie) <= 2.0**-48 * np.abs(tie))
+            return Real(np.where(is_tie, rounding(tie), whole), spread)
     return to_integers(whole)
 
 

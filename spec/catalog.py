@@ -1,27 +1,69 @@
-"""Finds the operators."""
+"""Finds the operators: the built-in ones, and any from the user's own spec files."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.family import Family
+from convspec.spec.limits import MAX_CALL_DEPTH
 from convspec.spec.operator import Operator
+from convspec.spec.schema import SpecFile
+from convspec.spec.yaml_file import YamlFile
 
 Catalog = Mapping[str, Operator]
 
+_SPEC_FILE = TypeAdapter(SpecFile)
 
-def read_operators(path: Path) -> dict[str, Operator]:
-    family = Family(path)
-    spec = family.spec
-    ranks = {f"{spec.name}{rank}d": rank for rank in spec.ranks} or {spec.name: spec.rank}
-    return {name: Operator(family, name, rank) for name, rank in ranks.items()}
+
+def spec_files(path: Path) -> list[Path]:
+    """The file itself, or the YAML files in a folder."""
+    if not path.is_dir():
+        return [path]
+    if files := sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml")):
+        return files
+    raise ConvspecError(f"{path}: the folder has no .yaml files")
+
+
+def _read(paths: Iterable[Path], base: Catalog) -> dict[str, Operator]:
+    """The operators in these files, which may call each other and those of `base`."""
+    files = {file.resolve(): YamlFile(file) for path in paths for file in spec_files(path)}.values()
+    specs = {file: file.parse(_SPEC_FILE) for file in files}
+    callable_names = {name for spec in specs.values() for name in (spec.name, *spec.operator_ranks)}
+    callable_names |= {name for operator in base.values() for name in (operator.name, operator.spec.name)}
+    operators: dict[str, Operator] = {}
+    visible = dict(base)
+    for file, spec in specs.items():
+        family = Family(file, spec, sorted(callable_names))
+        for name, rank in spec.operator_ranks.items():
+            if name in operators:
+                raise file.error(("name",), f"{name} is already defined in {operators[name].family.file.path}")
+            operators[name] = visible[name] = Operator(family, name, rank, visible)
+    for operator in operators.values():
+        _check_calls(operator, [])
+    return operators
+
+
+def _check_calls(operator: Operator, callers: list[Operator]) -> None:
+    if operator in callers or len(callers) > MAX_CALL_DEPTH:
+        chain = " calls ".join(link.name for link in (*callers, operator))
+        problem = f"{chain}; operators may call each other at most {MAX_CALL_DEPTH} deep, and not in a circle"
+        raise callers[0].family.file.error(("forward",), problem)
+    for callee in operator.callees(operator.family.forward, *operator.family.gradients.values()):
+        _check_calls(callee, [*callers, operator])
+    operator.callees(*operator.family.laws.values())
 
 
 @cache
 def built_in() -> Catalog:
-    paths = sorted(Path(__file__).with_name("operators").glob("*.yaml"))
-    return {name: operator for path in paths for name, operator in read_operators(path).items()}
+    return _read([Path(__file__).with_name("operators")], {})
+
+
+def read_operators(*paths: Path) -> dict[str, Operator]:
+    """The operators in the user's files or folders."""
+    return _read(paths, built_in())
 
 
 def select(catalog: Catalog, names: Iterable[str]) -> list[Operator]:
@@ -35,8 +77,8 @@ def select(catalog: Catalog, names: Iterable[str]) -> list[Operator]:
     return list(chosen.values())
 
 
-def operator_named(name: str) -> Operator:
-    operator, *others = select(built_in(), [name])
+def operator_named(name: str, *specs: Path) -> Operator:
+    operator, *others = select({**built_in(), **read_operators(*specs)}, [name])
     if others:
         raise ConvspecError(f"{name!r} is a family; choose from {', '.join(op.name for op in (operator, *others))}")
     return operator

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from convspec.spec.arithmetic import product
+from convspec.spec.limits import MAX_TERMS, check_size
 from convspec.spec.precision import Array, Precision
 from convspec.spec.real import OPEN, Radius, Real, Value, largest, lift, plus
 
@@ -86,9 +87,11 @@ def contract(factors: list[Value], summed: Collection[int], precision: Precision
     """The sum of the factors' product over the `summed` axes."""
     reals = [lift(factor) for factor in factors]
     left, right = _merge_to_two(reals)
-    shapes = shape_of(left), shape_of(right)
+    shapes, terms = (shape_of(left), shape_of(right)), shape_of(left, right)
+    check_size(terms, MAX_TERMS)
+    check_size(size for axis, size in enumerate(terms, -len(terms)) if axis not in summed)
     # BLAS pays only where the terms far outnumber the elements of either operand.
-    is_matrix_product = summed and prod(shape_of(left, right)) > max(*map(prod, shapes), _FEW_TERMS) * 2
+    is_matrix_product = summed and prod(terms) > max(*map(prod, shapes), _FEW_TERMS) * 2
     layout = (_MatrixLayout if is_matrix_product else _Layout)(*shapes, summed)
     a, b = layout.arrange(left, right)
 
@@ -100,9 +103,9 @@ def contract(factors: list[Value], summed: Collection[int], precision: Precision
     result = Sum(dot(a.value, b.value), scale=prod(real.data_scale for real in reals))
     result.magnitude, result.count, result.largest_term = layout.measure(a_reach, b_reach)
     result.slack = plus(dot(a_size, b.slack), dot(a.slack, b_reach))
-    # A narrow type may round each term, a partial sum and the result, and a computed operand as it is built.
-    computed = sum(real.error is not None for real in reals)
-    roundings = len(reals) * precision.unit + (3 + 2 * computed) * precision.narrow_unit
+    # A narrow type may round each product of data, a partial sum and the result, and a computed operand as it is built.
+    computed, data = sum(r.error is not None for r in reals), sum(r.scale is not None for r in reals)
+    roundings = len(reals) * precision.unit + (1 + max(data, 2) + 2 * computed) * precision.narrow_unit
     inherited = None if b.error is None else dot(plus(a_reach, a.error), b.error)
     result.error = plus(inherited, dot(a.error, b_reach), result.magnitude * roundings)
     return result
@@ -113,6 +116,7 @@ def _merge_to_two(reals: list[Real]) -> tuple[Real, Real]:
     reals = reals + [lift(1)] * (2 - len(reals))
     while len(reals) > 2:
         i, j = min(combinations(range(len(reals)), 2), key=lambda pair: prod(shape_of(*(reals[k] for k in pair))))
+        check_size(shape_of(reals[i], reals[j]))
         reals = [real for k, real in enumerate(reals) if k not in (i, j)] + [product(reals[i], reals[j])]
     return reals[0], reals[1]
 

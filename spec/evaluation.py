@@ -1,22 +1,29 @@
 """What the spec says about one call: values, gradients and how far a correct kernel may be from them."""
 
-from collections.abc import Mapping
+import ast
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 import numpy as np
 
+from convspec.spec.contraction import shape_of
 from convspec.spec.errors import ArgumentError
 from convspec.spec.expressions import Scope
 from convspec.spec.functions import Function, components, on_every_axis
 from convspec.spec.interpreter import Interpreter
-from convspec.spec.operator import Call
+from convspec.spec.operator import Call, plain
 from convspec.spec.precision import PRECISIONS, Array, Precision
-from convspec.spec.real import OPEN, nominal, or_zero
-from convspec.spec.tensor import Choices, Pools, Tensor
+from convspec.spec.real import OPEN, Value, doubt, nominal, or_zero
+from convspec.spec.syntax import BACKWARD, Formula
+from convspec.spec.tensor import Choices, Pools, Tensor, elements_of
 
 FLOOR_UNITS = 256
 """Winograd and FFT convolution smear rounding error across a tile; this many units of the data's scale admit them."""
+
+Outputs = Callable[[Call, Mapping[str, Tensor]], list[Tensor]]
+"""Computes an operator that a formula calls."""
 
 
 @dataclass(frozen=True)
@@ -37,55 +44,123 @@ class Evaluation:
     def __init__(
         self,
         call: Call,
-        tensors: Mapping[str, Array],
+        tensors: Mapping[str, Array | Tensor],
         precision: Precision = PRECISIONS["float64"],
-        index_lengths: Scope | None = None,
+        longest_index: int | None = None,
     ) -> None:
-        self.call, self.precision = call, precision
+        self.call, self.precision, self._longest_index = call, precision, longest_index
         self._family = family = call.operator.family
-        self.interpreter = Interpreter(family.helpers, precision)
-        self._scope = call.values | self.interpreter.declare_indices(index_lengths or call.index_lengths)
-        self.interpreter.functions["given"] = lambda tensor: tensor.name in call.given
+        self.interpreter = Interpreter(family.helpers, precision, partial(self._call_operator, self._spec_outputs))
+        self._scope = call.values | self.interpreter.declare_indices(call.index_lengths, longest_index)
         for name, declared in family.spec.inputs.items():
-            shape = call.shapes[name]
-            data = tensors.get(name, np.full(shape, declared.default) if declared.default else None)
-            self._scope[name] = Tensor(name, shape, precision, data)
-        self._outputs: dict[str, Expected] | None = None
+            self._scope[name] = self._tensor(name, tensors.get(name), declared.default)
+            self._scope[name].given = name in call.given
+        self._inputs = dict(self._scope)
+        self._is_run = False
+        self._outputs: dict[str, Expected] = {}
+        self.inner_terms = 0
+        """The terms of the operators that the formulas called."""
+
+    def _tensor(self, name: str, data: Array | Tensor | None = None, default: float = 0, like: str = "") -> Tensor:
+        if isinstance(data, Tensor):
+            return data
+        formula, shape = self._family.shapes[like or name], self.call.shapes[like or name]
+        with formula.blamed_for_mistakes():
+            return Tensor(name, shape, self.precision, data, default)
 
     def check_data(self) -> None:
         """Raises unless the tensors' contents obey the operator's data rules."""
         for name, rule in self._family.data_rules.items():
-            if not np.all(nominal(on_every_axis(self.interpreter.evaluate(rule, self._scope)))):
-                raise ArgumentError(f"{self.call.operator.name}: the rule {name} needs {rule.text}")
+            holds = self.interpreter.run(rule, dict(self._inputs))
+            with rule.blamed_for_mistakes():
+                is_broken = not np.all(nominal(on_every_axis(holds)))
+            if is_broken:
+                raise ArgumentError(f"{self.call.operator.name}: the rule {name} needs {ast.unparse(rule.expression)}")
 
     def draw(self, name: str, random_functions: Mapping[str, Function]) -> Array:
         """Runs an input's `draw` formula."""
         self.interpreter.functions |= random_functions
-        self.interpreter.run(self._family.draws[name], dict(self._scope))
-        tensor: Tensor = self._scope[name]
-        return np.asarray(tensor.total.value[1:].reshape(tensor.shape))
+        scope = dict(self._inputs)
+        self.interpreter.run(self._family.draws[name], scope)
+        return self._expected(scope[name]).value
+
+    def _forward(self) -> list[Tensor]:
+        outputs = self._family.spec.outputs
+        if not self._is_run:
+            self._scope |= {name: self._tensor(name) for name in outputs}
+            self.interpreter.run(self._family.forward, self._scope)
+            self._is_run = True
+        return [self._scope[name] for name in outputs]
 
     def outputs(self) -> dict[str, Expected]:
-        if self._outputs is None:
-            spec = self._family.spec
-            for name in (*spec.outputs, *spec.intermediates):
-                self._scope[name] = Tensor(name, self.call.shapes[name], self.precision)
-            self.interpreter.run(self._family.forward, self._scope)
-            self._outputs = {name: self._expected(name, output.type == "int") for name, output in spec.outputs.items()}
+        self._outputs = self._outputs or {
+            name: self._expected(tensor, output.type == "int")
+            for (name, output), tensor in zip(self._family.spec.outputs.items(), self._forward())
+        }
         return self._outputs
 
-    def gradients(self, grad: Array) -> dict[str, Expected]:
-        """The gradient of each input that is present. Call it once: the formulas may add to intermediates."""
-        self.outputs()
-        incoming = f"d{self._family.differentiated}"
-        self._scope[incoming] = Tensor(incoming, grad.shape, self.precision, grad)
+    def _backward(self, grad: Array | Tensor) -> dict[str, Tensor]:
+        self._forward()
+        scope, output = dict(self._scope), self._family.differentiated
+        scope[f"d{output}"] = self._tensor(f"d{output}", grad, like=output)
         for name, formula in self._family.gradients.items():
-            self._scope[f"d{name}"] = Tensor(f"d{name}", self.call.shapes[name], self.precision)
-            self.interpreter.run(formula, self._scope)
-        return {name: self._expected(f"d{name}") for name in self._family.gradients if name in self.call.given}
+            scope[f"d{name}"] = self._tensor(f"d{name}", like=name)
+            self.interpreter.run(formula, scope)
+        return {name: scope[f"d{name}"] for name in self._family.gradients}
 
-    def _expected(self, name: str, is_integer: bool = False) -> Expected:
-        tensor: Tensor = self._scope[name]
+    def gradients(self, grad: Array) -> dict[str, Expected]:
+        """The gradient of each input that is present."""
+        return {
+            name: self._expected(tensor) for name, tensor in self._backward(grad).items() if name in self.call.given
+        }
+
+    def law_breach(self, name: str, grad: Array, outputs: Outputs | None = None) -> str | None:
+        """How this case breaks a law, if it does. `outputs` stands in for the spec in the operators that it calls."""
+        law, output = self._family.laws[name], self._family.differentiated
+        scope = self._inputs | {f"d{output}": self._tensor(f"d{output}", grad, like=output)}
+        self.interpreter.call_operator = partial(self._call_operator, outputs or self._spec_outputs)
+        holds = self.interpreter.run(law, scope)
+        with law.blamed_for_mistakes():
+            holds = on_every_axis(holds)
+            broken = np.logical_not(nominal(holds) + or_zero(doubt(holds)))
+        return self._describe_breach(law, scope, broken) if broken.any() else None
+
+    def _describe_breach(self, law: Formula, scope: Scope, broken: Array) -> str:
+        description = f"{ast.unparse(law.expression)} is false"
+        match law.expression:
+            case ast.Compare(left=left, comparators=[right]):
+                sides = elements_of(*(components(self.interpreter.visit(side, scope))[0] for side in (left, right)))
+                first = np.broadcast_to(broken, shape := shape_of(broken, *sides)).argmax()
+                values = (np.broadcast_to(nominal(side), shape).flat[first] for side in sides)
+                description += f", with {' against '.join(map(str, values))}"
+        return description
+
+    def _call_operator(self, outputs: Outputs, name: str, positional: tuple[Value, ...], keywords: Scope) -> Value:
+        callee, is_backward = self.call.operator.callee(name), name.endswith(BACKWARD)
+        wanted = ("grad",) * is_backward + callee.required_inputs
+        if len(positional) != len(wanted):
+            raise ValueError(f"{name} takes {', '.join(wanted)} by position")
+        arguments = dict(zip(wanted, positional)) | keywords
+        tensors = {key: arguments.pop(key) for key in ("grad", *callee.spec.inputs) if key in arguments}
+        if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
+            raise ValueError(f"{name} takes whole tensors; make one with zeros(...)")
+        grad = tensors.pop("grad", None)
+        # An absent tensor stays absent, unless the callee needs it and so reads its default.
+        tensors = {key: t.as_input() for key, t in tensors.items() if t.given or key in callee.required_inputs}
+        call = callee.bind({key: t.shape for key, t in tensors.items()}, {k: plain(v) for k, v in arguments.items()})
+        if grad is None:
+            results = outputs(call, tensors)
+        else:
+            call.check_grad(grad.shape)
+            results = list(Evaluation(call, tensors, self.precision)._backward(grad).values())
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _spec_outputs(self, call: Call, tensors: Mapping[str, Tensor]) -> list[Tensor]:
+        if self._longest_index:
+            self.inner_terms += count_terms(call, tensors)
+        return Evaluation(call, tensors, self.precision, self._longest_index)._forward()
+
+    def _expected(self, tensor: Tensor, is_integer: bool = False) -> Expected:
         total, zeros = tensor.total, np.zeros(tensor.slots)
         bound = zeros + or_zero(total.error)
         unjudged = ~(bound < OPEN**0.5)
@@ -94,22 +169,16 @@ class Evaluation:
             # A partial sum may overflow even where the result would not.
             unjudged |= np.maximum(np.abs(total.value), or_zero(tensor.sum.magnitude)) + bound > self.precision.largest
         bound[unjudged] = np.inf
-        value, bound, slack = (
-            part[1:].reshape(tensor.shape) for part in (total.value, bound, zeros + or_zero(total.slack))
-        )
+        value, bound, slack = map(tensor.shaped, (total.value, bound, zeros + or_zero(total.slack)))
         return Expected(value, bound, slack, tensor.sum.largest_term, tensor.choices, tensor.pools)
 
 
-def count_terms(call: Call, tensors: Mapping[str, Array]) -> int:
+def count_terms(call: Call, tensors: Mapping[str, Array | Tensor]) -> int:
     """The terms that the forward formula adds or compares, found by running it on two values of each index."""
     lengths = [length for value in call.index_lengths.values() for length in components(value)]
-    sample = {
-        name: tuple(min(part, 2) for part in length) if type(length) is tuple else min(length, 2)
-        for name, length in call.index_lengths.items()
-    }
-    evaluation = Evaluation(call, tensors, index_lengths=sample)
+    evaluation = Evaluation(call, tensors, longest_index=2)
     evaluation.outputs()
-    return sum(
+    return evaluation.inner_terms + sum(
         prod(shape[: -len(lengths)]) * prod(full for size, full in zip(shape[::-1], lengths[::-1]) if size != 1)
         for shape in evaluation.interpreter.term_shapes
     )

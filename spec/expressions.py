@@ -12,15 +12,13 @@ import numpy as np
 from convspec.spec import arithmetic
 from convspec.spec.arithmetic import Arithmetic
 from convspec.spec.functions import Function, components, on_every_axis, per_axis, standard_functions
+from convspec.spec.limits import MAX_COMPONENTS
 from convspec.spec.precision import Array
 from convspec.spec.real import Value
 from convspec.spec.syntax import Formula
-from convspec.spec.tensor import Plane, Tensor
+from convspec.spec.tensor import Plane, Tensor, elements_of
 
 Scope = dict[str, Value]
-
-FORMULA_MISTAKES = (TypeError, ValueError, IndexError, AttributeError, OverflowError)
-"""What Python raises when a well-formed formula combines values that do not fit together."""
 
 DATA_FACTS = ("layout", "largest")
 """What is known of a tensor only once a case is built."""
@@ -85,18 +83,15 @@ class Evaluator:
         }
 
     def evaluate(self, formula: Formula, scope: Scope) -> Value:
-        try:
-            with np.errstate(all="ignore"):
-                return self.visit(formula.expression, scope)
-        except FORMULA_MISTAKES as error:
-            raise formula.error(1, str(error)) from error
+        with formula.blamed_for_mistakes(), np.errstate(all="ignore"):
+            return self.visit(formula.expression, scope)
 
     def truths(self, formula: Formula, scope: Scope) -> list[Array]:
         """A condition's value on each axis."""
-        parts = [np.asarray(part) for part in components(self.evaluate(formula, scope))]
-        if any(part.dtype.kind != "b" for part in parts):
+        parts = components(self.evaluate(formula, scope))
+        if not all(isinstance(part, bool) or getattr(part, "dtype", None) == np.bool_ for part in parts):
             raise formula.error(1, "expected a condition, such as `groups == 1`")
-        return parts
+        return [np.asarray(part) for part in parts]
 
     def holds(self, formula: Formula, scope: Scope) -> bool:
         return all(part.all() for part in self.truths(formula, scope))
@@ -113,6 +108,9 @@ class Evaluator:
                 values.extend(components(self.visit(node.value, scope)))
             else:
                 values.append(self.visit(node, scope))
+        nested = (part for value in values if type(value) is tuple for part in value)
+        if len(values) > MAX_COMPONENTS or any(type(part) is tuple for part in nested):
+            raise ValueError(f"a tuple may have at most {MAX_COMPONENTS} components, and nest only once")
         return tuple(values)
 
     def indices(self, node: ast.Subscript, scope: Scope) -> tuple[Value, ...]:
@@ -128,8 +126,6 @@ class Evaluator:
 
     def _binary_operation(self, node: ast.BinOp, scope: Scope) -> Value:
         operands = self.visit(node.left, scope), self.visit(node.right, scope)
-        if any(isinstance(part, str) for operand in operands for part in components(operand)):
-            raise ValueError("text cannot take part in arithmetic")
         return per_axis(self._binary[type(node.op)], *operands)
 
     def _unary_operation(self, node: ast.UnaryOp, scope: Scope) -> Value:
@@ -148,7 +144,7 @@ class Evaluator:
 
     def _comparison(self, node: ast.Compare, scope: Scope) -> Value:
         nodes = [node.left, *node.comparators]
-        values = [self.visit(part, scope) for part in nodes]
+        values = elements_of(*(self.visit(part, scope) for part in nodes))
         results = []
         for index, relation in enumerate(node.ops):
             left, right = values[index : index + 2]
@@ -201,4 +197,4 @@ class Evaluator:
     def _call_helper(self, name: str, helper: Helper, *arguments: Value) -> Value:
         if len(arguments) != len(helper.parameters):
             raise ValueError(f"{name}({', '.join(helper.parameters)}) is given {len(arguments)} arguments")
-        return self.visit(helper.body.expression, dict(zip(helper.parameters, arguments)))
+        return self.visit(helper.body.expression, dict(zip(helper.parameters, arguments), pi=np.pi))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from convspec.spec import arithmetic
+from convspec.spec import arithmetic, special
 from convspec.spec.arithmetic import Arithmetic
 from convspec.spec.real import Value
 
@@ -15,7 +15,7 @@ Function = Callable[..., Value]
 
 LOOP_FUNCTIONS = ("range", "taps")
 """What `for` may loop over."""
-STATEMENT_FUNCTIONS = ("step", "share")
+STATEMENT_FUNCTIONS = ("step", "share", "zeros")
 """Functions that the statement interpreter provides."""
 DRAW_FUNCTIONS = ("random_position", "random_integer")
 """Functions that the case builder provides to `draw` formulas."""
@@ -75,12 +75,24 @@ def standard_functions(numbers: Arithmetic) -> dict[str, Function]:
             position = numbers.add(numbers.multiply(position, length), part)
         return position
 
+    def unflat(position: Value, lengths: tuple[Value, ...]) -> Value:
+        parts = []
+        for length in reversed(lengths):
+            parts.append(numbers.modulo(position, length))
+            position = numbers.floor_divide(position, length)
+        return tuple(reversed(parts))
+
     multiply_axes = across_axes(numbers.multiply, 1)
     elementwise: dict[str, Function] = {
         "abs": arithmetic.absolute,
         "ceil": partial(arithmetic.to_whole, np.ceil),
         "clamp": clamp,
         "coordinate": numbers.coordinate,
+        "cos": partial(special.wave, np.cos, numbers.unit),
+        "legendre": partial(special.legendre, numbers.unit),
+        "sin": partial(special.wave, np.sin, numbers.unit),
+        "sqrt": partial(special.square_root, numbers.unit),
+        "unjudged": special.unjudged,
         "floor": partial(arithmetic.to_whole, np.floor),
         "round_away": partial(arithmetic.to_whole, _round_half_away),
         "round_even": partial(arithmetic.to_whole, np.rint),
@@ -89,6 +101,7 @@ def standard_functions(numbers: Arithmetic) -> dict[str, Function]:
         "all": on_every_axis,
         "any": across_axes(arithmetic.logical_or, False),
         "flat": flat,
+        "unflat": unflat,
         "inside": inside,
         "max": extreme(arithmetic.maximum),
         "min": extreme(arithmetic.minimum),

@@ -25,3 +25,8 @@ near_axis(u, L): clamp(coordinate(u, L), -3, L + 2)
 sample_zeros(plane, u): sum(plane[*t] * prod(hat(u - t)) for t in taps(u))
 sample_zeros_slope(plane, u): sum(plane[*t] * hat_slope(u - t) * others(hat(u - t)) for t in taps(u))
 sample_edge(plane, u): sum(plane[*clamp(t, 0, plane.shape - 1)] * prod(hat(u - t)) for t in taps(u))
+sample_edge_slope(plane, u): >
+  sum(plane[*clamp(t, 0, plane.shape - 1)] * hat_slope(u - t) * others(hat(u - t)) for t in taps(u))
+
+# For drawing box r: a corner at most `limit` pixels outside the image.
+random_corner(L, limit, r): clamp(random_position(L, r), -limit, L + limit)

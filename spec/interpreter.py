@@ -1,66 +1,116 @@
 """Runs statements. Each index variable is an array axis, so a statement covers all its indices at once."""
 
 import ast
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from convspec.spec import arithmetic
 from convspec.spec.contraction import Shape, Sum, axes_of, contract, shape_of
-from convspec.spec.expressions import FORMULA_MISTAKES, Evaluator, Helper, Scope, is_decided
+from convspec.spec.expressions import Evaluator, Helper, Scope, is_decided
 from convspec.spec.functions import components, on_every_axis, per_axis
+from convspec.spec.limits import MAX_ELEMENTS, check_size
 from convspec.spec.precision import Precision
 from convspec.spec.real import OPEN, Real, Value, doubt, lift, nominal, or_zero, plus
 from convspec.spec.syntax import Formula
 from convspec.spec.tensor import Tensor
+
+OperatorCall = Callable[[str, tuple[Value, ...], Scope], Value]
 
 # Past this error in pixels, the taps that a kernel reads are anyone's guess.
 _LOST = 0.125
 
 
 class Interpreter(Evaluator):
-    def __init__(self, helpers: Mapping[str, Helper], precision: Precision) -> None:
+    def __init__(self, helpers: Mapping[str, Helper], precision: Precision, call_operator: OperatorCall) -> None:
         super().__init__(helpers, precision.unit)
-        self.precision = precision
-        self.functions["step"] = partial(per_axis, self._step)
+        self.precision, self.call_operator = precision, call_operator
+        self.functions |= {"step": partial(per_axis, self._step), "zeros": self._zeros}
         self.term_shapes: list[Shape] = []
         """The shape of the terms of each reduction so far, from which work is counted."""
-        self.axes_in_use = 0
+        self._lengths: list[int] = []
+        """Of the axes in use, innermost first."""
         self._side_axis = 0
+        self._operands: list[Value] | None = None
 
-    def declare_indices(self, lengths: Mapping[str, Value]) -> Scope:
+    def declare_indices(self, lengths: Mapping[str, Value], longest: int | None) -> Scope:
         """Gives each index its axis. The last is innermost, where NumPy is quickest."""
+
+        def declare(length: int) -> Any:
+            return self._new_index(min(length, longest or length))
+
         indices = {
-            name: per_axis(self._new_index, length[::-1])[::-1] if type(length) is tuple else self._new_index(length)
+            name: per_axis(declare, length[::-1])[::-1] if type(length) is tuple else declare(length)
             for name, length in reversed(list(lengths.items()))
         }
-        self.axes_in_use += 1
-        self._side_axis = -self.axes_in_use
+        self._lengths.append(2)
+        self._side_axis = -len(self._lengths)
         return indices
 
     def _new_index(self, length: int) -> Any:
-        self.axes_in_use += 1
-        return np.arange(length).reshape((length,) + (1,) * (self.axes_in_use - 1))
+        check_size([length])
+        self._lengths.append(length)
+        return np.arange(length).reshape((length,) + (1,) * (len(self._lengths) - 1))
 
-    def run(self, formula: Formula, scope: Scope) -> None:
+    def _zeros(self, *shape: Value) -> Tensor:
+        return Tensor("the tensor", tuple(map(operator.index, shape)), self.precision)
+
+    def visit(self, node: ast.expr, scope: Scope) -> Value:
+        """Where the indices could multiply out past the limit, checks an operation's operands before it runs."""
+        if prod(self._lengths) <= MAX_ELEMENTS:
+            return super().visit(node, scope)
+        siblings, self._operands = self._operands, []
+        try:
+            value = super().visit(node, scope)
+        finally:
+            self._operands = siblings
+        if siblings is not None:
+            siblings.extend(part for part in components(value) if isinstance(part, Real | np.ndarray))
+            check_size(shape_of(*siblings))
+        return value
+
+    def run(self, formula: Formula, scope: Scope) -> Value:
+        """Returns the value of the condition that the statements end in, if they do."""
         with np.errstate(all="ignore"):
-            self._block(formula, formula.statements, scope, [])
+            return self._block(formula, formula.statements, scope, [])
 
-    def _block(self, formula: Formula, statements: Iterable[ast.stmt], scope: Scope, masks: list[Value]) -> None:
+    def _block(self, formula: Formula, statements: Iterable[ast.stmt], scope: Scope, masks: list[Value]) -> Value:
         for statement in statements:
-            try:
+            with formula.blamed_for_mistakes(statement.lineno):
+                if isinstance(statement, ast.Expr):
+                    return self.visit(statement.value, scope)
                 self._statement(formula, statement, scope, masks)
-            except FORMULA_MISTAKES as error:
-                raise formula.error(statement.lineno, str(error)) from error
+        return None
+
+    def _define(self, target: ast.expr, value: ast.expr, scope: Scope, masks: list[Value], formula: Formula) -> None:
+        if isinstance(value, ast.Call) and (callee := getattr(value.func, "id", "")) in formula.operator_calls:
+            if masks:
+                raise ValueError("an operator cannot be called inside a loop, or under a condition on indices")
+            keywords = {str(keyword.arg): self.visit(keyword.value, scope) for keyword in value.keywords}
+            result = self.call_operator(callee, self.spread(value.args, scope), keywords)
+        else:
+            result = self.visit(value, scope)
+        names = [part.id for part in getattr(target, "elts", [target])]
+        parts = components(result) if isinstance(target, ast.Tuple) else (result,)
+        if len(parts) != len(names):
+            raise ValueError(f"{len(parts)} values are assigned to {len(names)} names")
+        for name, part in zip(names, parts):
+            # Only a declared tensor is both in scope already and not the formula's own to define.
+            if name in scope and name not in formula.defines and isinstance(declared := scope[name], Tensor):
+                if not isinstance(part, Tensor) or part.shape != declared.shape:
+                    raise ValueError(f"{name} must be a tensor of shape {declared.shape}")
+            scope[name] = part
 
     def _statement(self, formula: Formula, statement: ast.stmt, scope: Scope, masks: list[Value]) -> None:
         match statement:
-            case ast.Assign(targets=[ast.Name(id=name)], value=value):
-                scope[name] = self.visit(value, scope)
+            case ast.Assign(targets=[ast.Name() | ast.Tuple() as target], value=value):
+                self._define(target, value, scope, masks, formula)
             case ast.Assign(targets=[ast.Subscript() as target], value=ast.Call(func=ast.Name("max"), args=[value])):
                 self._write(partial(self._assign, masks, True), target, [self.visit(value, scope)], scope)
             case ast.Assign(targets=[ast.Subscript() as target], value=value):
@@ -90,6 +140,8 @@ class Interpreter(Evaluator):
     def _factors(self, node: ast.expr, scope: Scope) -> list[Value]:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
             return self._factors(node.left, scope) + self._factors(node.right, scope)
+        # Factors are never multiplied out in full, so they are not held to the limit together.
+        self._operands = None
         return [self.visit(node, scope)]
 
     def _assign(
@@ -108,6 +160,7 @@ class Interpreter(Evaluator):
     def _share(self, masks: list[Value], tensor: Tensor, indices: tuple[Value, ...], values: list[Value]) -> None:
         at, amount = tensor.address(indices), lift(values[0])
         mask = reduce(arithmetic.logical_and, masks, at.slot > 0)
+        check_size(shape_of(mask, amount))
         takes_part = np.broadcast_to(nominal(mask) != 0, shape_of(mask, amount))
         takers = takes_part.sum(axis=tuple(axes_of(mask) - axes_of(amount)), keepdims=True)
         portion = Real(np.where(takers > 1, 0.5, 1.0))
@@ -141,9 +194,9 @@ class Interpreter(Evaluator):
     def _call(self, node: ast.Call, scope: Scope) -> Value:
         match node.args:
             case [ast.GeneratorExp(elt=term, generators=[loop])]:
-                outer_axes = self.axes_in_use
+                outer_axes = len(self._lengths)
                 with self._loop(loop.target, loop.iter, scope) as (inner, bounds):
-                    summed = set(range(-self.axes_in_use, -outer_axes))
+                    summed = set(range(-len(self._lengths), -outer_axes))
 
                     def drop_summed(part: Any) -> Any:
                         return part.reshape(part.shape[-outer_axes:])
@@ -158,11 +211,11 @@ class Interpreter(Evaluator):
     def _loop(self, target: ast.expr, loop: ast.expr, scope: Scope) -> Iterator[tuple[Scope, list[Value]]]:
         """The scope inside a loop, and the masks that cut each element's range to its own length."""
         assert isinstance(target, ast.Name) and isinstance(loop, ast.Call) and isinstance(loop.func, ast.Name)
-        outer_axes, bounds = self.axes_in_use, list[Value]()
+        outer_axes, bounds = len(self._lengths), list[Value]()
         arguments = self.spread(loop.args, scope)
         index = per_axis(self._taps if loop.func.id == "taps" else partial(self._range, bounds), *arguments)
         yield scope | {target.id: index}, [part for bound in bounds for part in components(bound)]
-        self.axes_in_use = outer_axes
+        del self._lengths[outer_axes:]
 
     def _range(self, bounds: list[Value], first: Value, stop: Value = None) -> Value:
         start, stop = (0, first) if stop is None else (first, stop)

@@ -13,9 +13,10 @@ from convspec.spec.contraction import Shape
 from convspec.spec.errors import ArgumentError, suggest
 from convspec.spec.expressions import DATA_FACTS, Scope, TensorFacts
 from convspec.spec.family import Family
+from convspec.spec.functions import components
 from convspec.spec.real import Value
 from convspec.spec.schema import Example, Workload
-from convspec.spec.syntax import Formula, Place, parse_expression
+from convspec.spec.syntax import BACKWARD, Formula, Place, Vocabulary, parse_expression
 
 
 def plain(value: Value) -> Any:
@@ -37,8 +38,18 @@ class Call:
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
-        family = self.operator.family
-        return {name: plain(family.evaluator.evaluate(shape, self.values)) for name, shape in family.shapes.items()}
+        return {name: self._lengths(shape) for name, shape in self.operator.family.shapes.items()}
+
+    @property
+    def scratch(self) -> int:
+        return sum(components(self._lengths(self.operator.family.scratch)))
+
+    def _lengths(self, formula: Formula) -> Any:
+        value = plain(self.operator.family.evaluator.evaluate(formula, self.values))
+        if not all(type(part) is int and part >= 0 for part in components(value)):
+            known = ", ".join(f"{name} = {self.values[name]}" for name in sorted(formula.uses))
+            raise formula.error(1, f"lengths must be whole numbers of at least 0, not {value}, where {known}")
+        return value
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -46,8 +57,7 @@ class Call:
 
     @cached_property
     def index_lengths(self) -> dict[str, Value]:
-        family = self.operator.family
-        return {name: plain(family.evaluator.evaluate(length, self.values)) for name, length in family.indices.items()}
+        return {name: self._lengths(length) for name, length in self.operator.family.indices.items()}
 
     @cached_property
     def scope(self) -> Scope:
@@ -72,12 +82,28 @@ class Call:
 
 
 class Operator:
-    def __init__(self, family: Family, name: str, rank: int) -> None:
+    def __init__(self, family: Family, name: str, rank: int, catalog: Mapping[str, "Operator"]) -> None:
         self.family, self.spec, self.name, self.rank = family, family.spec, name, rank
         self.required_inputs = tuple(name for name, tensor in self.spec.inputs.items() if not tensor.optional)
         self.optional_inputs = tuple(name for name, tensor in self.spec.inputs.items() if tensor.optional)
         self.keywords = (*self.optional_inputs, *self.spec.attributes)
-        self.constants: Scope = {"rank": rank, "axis": tuple(range(rank))}
+        self.constants: Scope = {"rank": rank, "axis": tuple(range(rank)), "pi": np.pi}
+        self._catalog = catalog
+        for name in (n for n, a in self.spec.attributes.items() if a.default is not None and n not in family.defaults):
+            try:
+                self.default(name, {})
+            except ArgumentError as error:
+                raise family.file.error(("attributes", name, "default"), str(error)) from None
+
+    def callee(self, name: str) -> "Operator":
+        """The operator that a formula calls by this name. A family's name means the caller's own rank."""
+        name = name.removesuffix(BACKWARD)
+        if callee := self._catalog.get(name) or self._catalog.get(f"{name}{self.rank}d"):
+            return callee
+        raise self.family.file.error(("name",), f"{self.name} calls {name}, which has no version of rank {self.rank}")
+
+    def callees(self, *formulas: Formula) -> list["Operator"]:
+        return list(dict.fromkeys(self.callee(name) for formula in formulas for name in formula.operator_calls))
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
@@ -107,8 +133,8 @@ class Operator:
         With `facts`, the words that `dtype` and `layout` can be, it may also ask about a built case.
         """
         names = [*self.family.size_names, *self.spec.inputs, *(["dtype", "grad"] if facts else [])]
-        functions = [name for name in self.family.evaluator.functions if facts or name not in DATA_FACTS]
-        formula = parse_expression(text, place, names, functions)
+        functions = self.family.functions | dict.fromkeys(DATA_FACTS if facts else (), 1)
+        formula = parse_expression(text, place, Vocabulary(names, functions))
         vocabulary = {name: attribute.values for name, attribute in self.spec.attributes.items()} | dict(facts or {})
         for comparison in (node for node in ast.walk(formula.expression) if isinstance(node, ast.Compare)):
             parts = list(ast.walk(comparison))
@@ -185,13 +211,8 @@ class Operator:
         wanted = self.spec.inputs[name].shape
         return ArgumentError(f"{self.name}: {name} has shape {shape}, but must have ({wanted}){detail}")
 
-    def shape_pattern(self, name: str) -> list[ast.expr]:
-        pattern = self.family.shapes[name].expression
-        assert isinstance(pattern, ast.Tuple)
-        return pattern.elts
-
     def _dimensions_in(self, name: str, shape: Shape) -> Scope:
-        pattern = self.shape_pattern(name)
+        pattern = self.family.shape_pattern(name)
         widths = [self.rank if isinstance(part, ast.Starred) else 1 for part in pattern]
         if sum(widths) != len(shape):
             raise self._wrong_shape(name, shape, f", which is {sum(widths)} axes")

@@ -11,6 +11,9 @@ Rank = Annotated[int, Field(ge=1, le=3)]
 Role = Literal["batch", "channels", "kernel", "size"]
 """Cases modelled on real networks keep channels and kernels. A batch may be empty, though it is not drawn so."""
 
+_FEW = Field(max_length=32)
+_SOME = Field(min_length=1, max_length=16)
+
 
 class Dimension(Model):
     about: str
@@ -61,6 +64,14 @@ class Example(Model):
     gradients: dict[str, Any] = {}
 
 
+class Law(Model):
+    about: str
+    when: str = ""
+    """A condition that the cases must meet."""
+    formula: str
+    """Statements that may call operators, ending in a condition that must hold to within rounding."""
+
+
 class Workload(Model):
     about: str
     rank: Rank | None = None
@@ -79,17 +90,23 @@ class SpecFile(Model):
     rank: Rank = 1
     ranks: list[Rank] = []
     """One operator for each, named with the suffix 1d, 2d or 3d."""
-    dimensions: dict[Name, Dimension]
-    inputs: Annotated[dict[Name, Input], Field(min_length=1)]
-    attributes: dict[Name, Attribute] = {}
-    sizes: dict[Name, str] = {}
+    dimensions: Annotated[dict[Name, Dimension], _FEW]
+    inputs: Annotated[dict[Name, Input], _SOME]
+    attributes: Annotated[dict[Name, Attribute], _FEW] = {}
+    sizes: Annotated[dict[Name, str], _FEW] = {}
     rules: dict[Name, str] = {}
     data_rules: dict[Name, str] = {}
-    outputs: Annotated[dict[Name, Output], Field(min_length=1)]
-    intermediates: dict[Name, str] = {}
-    indices: dict[Name, str]
+    outputs: Annotated[dict[Name, Output], _SOME]
+    scratch: str = "0"
+    """How many values the formulas hold at once, if that is far more than the tensors do."""
+    indices: Annotated[dict[Name, str], _SOME]
     helpers: dict[str, str] = {}
     forward: str
     gradients: dict[Name, str] = {}
     examples: list[Example] = []
+    laws: dict[Name, Law] = {}
     workloads: list[Workload] = []
+
+    @property
+    def operator_ranks(self) -> dict[str, int]:
+        return {f"{self.name}{rank}d": rank for rank in self.ranks} or {self.name: self.rank}

@@ -1,5 +1,6 @@
 """Tensors as formulas see them: reads outside give 0, and writes outside are dropped."""
 
+from copy import copy
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from convspec.spec.arithmetic import to_integers
 from convspec.spec.contraction import Shape, Sum, shape_of
+from convspec.spec.limits import check_size
 from convspec.spec.precision import Array, Precision
 from convspec.spec.real import OPEN, Real, Value, doubt, largest, lift, nominal, or_zero, plus, times
 
@@ -39,19 +41,31 @@ class Pools:
 
 
 class Tensor:
-    def __init__(self, name: str, shape: Shape, precision: Precision, data: Array | None = None) -> None:
-        self.name = name
-        self.shape = shape
-        self.slots = prod(shape) + 1
+    def __init__(
+        self, name: str, shape: Shape, precision: Precision, data: Array | None = None, fill: float = 0
+    ) -> None:
+        check_size(shape)
+        self.name, self.shape, self.slots = name, shape, prod(shape) + 1
+        self.given = True
         self.choices: Choices | None = None
         self.pools: Pools | None = None
         self._precision = precision
         self._integer = data is not None and data.dtype.kind == "i"
         self._total: Real | None = None
         values = np.zeros(self.slots, complex if data is not None and data.dtype.kind == "c" else float)
-        if data is not None:
-            values[1:] = data.reshape(-1)
-        self.sum = Sum(values, scale=0.0 if data is None else largest(values))
+        if data is not None or fill:
+            values[1:] = fill if data is None else data.reshape(-1)
+        self.sum = Sum(values, scale=abs(fill) if data is None else largest(values))
+
+    def shaped(self, slots: Array) -> Array:
+        return slots[1:].reshape(self.shape)
+
+    def as_input(self) -> "Tensor":
+        """A copy for another operator to read, which later writes to this one leave alone."""
+        return copy(self)
+
+    def widen(self, error: Array) -> None:
+        self.add(Sum(np.zeros(1), error=np.append(0, np.minimum(error, OPEN))))
 
     @property
     def total(self) -> Real:
@@ -85,7 +99,7 @@ class Tensor:
 
     def gather_sum(self, at: Address, terms: Sum) -> Sum:
         """The terms, added up by the element they go to."""
-        shape = shape_of(at.slot, terms.value)
+        check_size(shape := shape_of(at.slot, terms.value))
         slots = np.broadcast_to(at.slot, shape).reshape(-1)
 
         def scatter(part: Array) -> Array:
@@ -107,6 +121,7 @@ class Tensor:
     def assign(self, at: Address, value: Value, mask: Value, keep_largest: bool) -> None:
         """Overwrites elements. Of several values for one element the first stands, or else the largest."""
         real, shape = lift(value), shape_of(at.slot, value, mask)
+        check_size(shape)
         live = np.broadcast_to((at.slot > 0) & (nominal(mask) != 0), shape)
         slots, values = np.broadcast_to(at.slot, shape)[live], np.broadcast_to(real.value, shape)[live]
 
@@ -116,7 +131,7 @@ class Tensor:
             np.maximum.at(error, slots, np.broadcast_to(real.radius, shape)[live])
         if (unsure := doubt(mask)) is not None:
             error[np.broadcast_to(at.slot, shape)[np.broadcast_to(unsure, shape)]] = OPEN
-        if at.unsure is not None:
+        if at.unsure is not None and np.any(at.unsure):
             error[:] = OPEN
 
         if keep_largest:
@@ -161,3 +176,12 @@ class Plane:
     @property
     def shape(self) -> Shape:
         return self.tensor.shape[len(self.leading) :]
+
+
+def elements_of(*values: Value) -> list[Value]:
+    """Whole tensors as flat arrays, so that they can be compared with each other. Anything else is left as it is."""
+    if not all(isinstance(value, Tensor) for value in values):
+        return list(values)
+    if len({tensor.shape for tensor in values}) > 1:
+        raise ValueError(f"tensors of shapes {' and '.join(str(tensor.shape) for tensor in values)} are compared")
+    return [tensor.total for tensor in values]

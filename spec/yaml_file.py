@@ -8,10 +8,8 @@ import yaml
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.limits import MAX_BYTES, MAX_YAML_DEPTH
 from convspec.spec.syntax import Place
-
-MAX_BYTES = 1_000_000
-MAX_DEPTH = 40
 
 Parsed = TypeVar("Parsed")
 
@@ -23,6 +21,7 @@ class Model(BaseModel):
 class YamlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._children: dict[yaml.Node, dict[str | int, yaml.Node]] = {}
         try:
             with path.open("rb") as file:
                 content = file.read(MAX_BYTES + 1)
@@ -38,7 +37,7 @@ class YamlFile:
         except yaml.MarkedYAMLError as error:
             problem = ", ".join(filter(None, (error.context, error.problem)))
             raise ConvspecError(f"{self._place_of(error.problem_mark)}: not valid YAML: {problem}") from None
-        except (yaml.YAMLError, ValueError) as error:
+        except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # PyYAML lets those out of bad tags.
             raise ConvspecError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
 
     def _place_of(self, mark: Any) -> Place:
@@ -48,19 +47,19 @@ class YamlFile:
         depth = 0
         for event in yaml.parse(content, yaml.CSafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
-                problem = f"nested more than {MAX_DEPTH} deep"
-                if depth <= MAX_DEPTH:
+            if depth > MAX_YAML_DEPTH or isinstance(event, yaml.AliasEvent):
+                problem = f"nested more than {MAX_YAML_DEPTH} deep"
+                if depth <= MAX_YAML_DEPTH:
                     problem = "YAML aliases are not allowed; quote text that starts with *"
                 raise ConvspecError(f"{self._place_of(event.start_mark)}: {problem}")
 
     def _refuse_repeated_keys(self, node: yaml.Node | None) -> None:
         if isinstance(node, yaml.MappingNode):
-            seen = set()
+            seen = self._children[node] = {}
             for key, value in node.value:
                 if str(key.value) in seen:
                     raise ConvspecError(f"{self._place_of(key.start_mark)}: {key.value!r} is given twice")
-                seen.add(str(key.value))
+                seen[str(key.value)] = value
                 self._refuse_repeated_keys(value)
         elif isinstance(node, yaml.SequenceNode):
             for item in node.value:
@@ -71,7 +70,7 @@ class YamlFile:
         node = self._root
         for key in keys:
             if isinstance(node, yaml.MappingNode):
-                node = next((value for name, value in node.value if name.value == key), node)
+                node = self._children[node].get(key, node)
             elif isinstance(node, yaml.SequenceNode) and isinstance(key, int):
                 node = node.value[key]
         if node is None:

@@ -1,6 +1,7 @@
 """Deformable convolution: one sparse product to sample, then one dense product."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -108,3 +109,48 @@ def conv_backward(
         "offset": plan.by_tap(plan.sampler.position_gradient(plan.rows, grad_samples)).reshape(offset.shape),
         "weight": np.moveaxis(grad_weight, -1, 1),
     }
+
+
+def _as_deformable(x: Array, positions: Array, weight: Array, stride: Sizes, groups: int) -> dict[str, Any]:
+    """An irregular convolution is a deformable one whose taps all start at the window's centre."""
+    counts = tuple(-(-length // step) for length, step in zip(x.shape[2:], stride))
+    offset = np.broadcast_to(positions.reshape(-1, 1, 1), (len(x), positions.size, *counts))
+    tensors = {"x": x, "offset": offset, "weight": weight[:, :, None], "mask": None}
+    return tensors | {
+        "stride": stride,
+        "padding": (0, 0),
+        "dilation": (0, 0),
+        "groups": groups,
+        "offset_groups": x.shape[1],
+    }
+
+
+def irregular(x: Array, positions: Array, weight: Array, bias: Array | None, stride: Sizes, groups: int) -> Array:
+    return conv(bias=bias, **_as_deformable(x, positions, weight, stride, groups))
+
+
+def irregular_backward(
+    grad: Array, x: Array, positions: Array, weight: Array, bias: Array | None, stride: Sizes, groups: int
+) -> dict[str, Array]:
+    gradients = conv_backward(grad, bias=bias, **_as_deformable(x, positions, weight, stride, groups))
+    by_position = gradients.pop("offset").sum(axis=(0, 2, 3)).reshape(positions.shape)
+    return gradients | {"positions": by_position, "weight": gradients["weight"][:, :, 0]}
+
+
+def _resampler(x: Array, offset: Array) -> Sampler:
+    size, planes = x.shape[2:], prod(x.shape[:2])
+    taps = [
+        linear_taps(offset[:, axis::2] + np.indices(size, x.dtype)[axis]).repeat_edge(size[axis]) for axis in range(2)
+    ]
+    return Sampler(taps, size, np.arange(planes).repeat(prod(size)), planes)
+
+
+def resample(x: Array, offset: Array) -> Array:
+    return np.reshape(_resampler(x, offset).matrix() @ x.reshape(-1), x.shape)
+
+
+def resample_backward(grad: Array, x: Array, offset: Array) -> dict[str, Array]:
+    sampler = _resampler(x, offset)
+    by_position = sampler.position_gradient(x.reshape(-1, 1), grad.reshape(-1, 1)).reshape(2, *x.shape)
+    dx = (sampler.matrix().T @ grad.reshape(-1)).reshape(x.shape)
+    return {"x": dx, "offset": np.moveaxis(by_position, 0, 2).reshape(offset.shape)}

@@ -75,3 +75,15 @@ def grid_sample_backward(
         "x": from_rows(sampler.matrix().T @ grad_rows, x.shape[2:]),
         "grid": sampler.position_gradient(to_rows(x), grad_rows)[::-1].T.reshape(grid.shape),
     }
+
+
+def spatial_transform(x: Array, theta: Array, size: Sizes, align_corners: bool, **modes: str) -> Array:
+    return grid_sample(x, affine_grid(theta, size, align_corners), align_corners=align_corners, **modes)
+
+
+def spatial_transform_backward(
+    grad: Array, x: Array, theta: Array, size: Sizes, align_corners: bool, **modes: str
+) -> dict[str, Array]:
+    grid = affine_grid(theta, size, align_corners)
+    gradients = grid_sample_backward(grad, x, grid, align_corners=align_corners, **modes)
+    return {"x": gradients["x"]} | affine_grid_backward(gradients["grid"], theta, size, align_corners)

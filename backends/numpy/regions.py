@@ -1,4 +1,4 @@
-"""Pooling over boxes."""
+"""Averages of bilinear samples over the bins of boxes."""
 
 from math import prod
 from typing import Any
@@ -6,58 +6,125 @@ from typing import Any
 import numpy as np
 
 from convspec.backends.geometry import Sizes
+from convspec.backends.numpy.boxes import bin_numbers, corners, images_of, round_half_away
 from convspec.backends.numpy.sampling import Sampler, Taps, from_rows, linear_taps, to_rows
 from convspec.spec.errors import ArgumentError
 from convspec.spec.precision import Array
 
 
-def _images(rois: Array, batch: int) -> Array:
-    images = rois[:, 0]
-    if not np.all((images >= 0) & (images < batch) & (images == np.floor(images))):
-        raise ArgumentError(f"rois[:, 0] must hold whole numbers in [0, {batch})")
-    return images.astype(np.intp)
+def _bin_taps(position: Array, share: Array, length: int, bins: Sizes) -> Taps:
+    """All the samples of each bin along one axis, which come first in `position`, as the taps of one."""
+    taps = linear_taps(position).repeat_edge(length)
+    shape = (2, *position.shape)
+
+    def for_each_bin(part: Array) -> Array:
+        return np.broadcast_to(part, (*shape[:2], *bins)).reshape(2 * len(position), prod(bins))
+
+    index, weight, slope = (part.reshape(shape) for part in (taps.index, taps.weight, taps.slope))
+    return Taps(for_each_bin(index), for_each_bin(weight * share), for_each_bin(slope * share))
 
 
-def _bin_taps(start: Array, extent: Array, bins: int, length: int, sampling_ratio: int) -> tuple[Array, Array]:
-    """Pixels and weights of all the samples in each bin along one axis, with shape (taps, boxes, bins)."""
-    pitch = extent / bins
-    counts = np.full_like(pitch, sampling_ratio) if sampling_ratio else np.ceil(pitch)
-    sample = np.arange(max(int(counts.max(initial=0)), 1), dtype=start.dtype)[:, None, None]
-    share = (1 / np.maximum(counts, 1))[:, None]
-    position = start[:, None] + (np.arange(bins, dtype=start.dtype) + (sample + 0.5) * share) * pitch[:, None]
-    kept = (sample < counts[:, None]) & (position >= -1) & (position <= length)
-    taps = linear_taps(np.clip(position, 0, length - 1)).repeat_edge(length)
-    shape = (2 * len(sample), len(start), bins)
-    return taps.index.reshape(shape), (taps.weight * (kept * share).reshape(-1)).reshape(shape)
-
-
-def _align_matrix(
-    x: Array, rois: Array, output_size: Sizes, spatial_scale: float, sampling_ratio: int, aligned: bool
-) -> Any:
-    if aligned and np.any(rois[:, 3:] < rois[:, 1:3]):
-        raise ArgumentError("aligned boxes need x2 >= x1 and y2 >= y1")
-    taps = []
-    for axis, (bins, length) in enumerate(zip(output_size, x.shape[2:])):
-        start, end = rois[:, 2 - axis] * spatial_scale, rois[:, 4 - axis] * spatial_scale
-        extent = end - start if aligned else np.maximum(end - start, 1)
-        index, weight = (
-            np.expand_dims(part, 3 - axis).repeat(output_size[1 - axis], 3 - axis).reshape(len(part), -1)
-            for part in _bin_taps(start - aligned / 2, extent, bins, length, sampling_ratio)
-        )
-        taps.append(Taps(index, weight, weight))
-    matrix = Sampler(taps, x.shape[2:], _images(rois, len(x)).repeat(prod(output_size)), len(x)).matrix()
-    # Small boxes take fewer samples than the largest, and their spare taps have no weight.
+def _without_spare_taps(sampler: Sampler) -> Any:
+    """Small boxes take fewer samples than the largest, and their spare taps have no weight."""
+    matrix = sampler.matrix().copy()
     matrix.eliminate_zeros()
     return matrix
 
 
-def align(x: Array, rois: Array, output_size: Sizes, spatial_scale: float, sampling_ratio: int, aligned: bool) -> Array:
-    matrix = _align_matrix(x, rois, output_size, spatial_scale, sampling_ratio, aligned)
-    return from_rows(matrix @ to_rows(x), output_size)
+class _AlignedBins:
+    def __init__(
+        self,
+        x: Array,
+        rois: Array,
+        output_size: Sizes,
+        spatial_scale: float,
+        sampling_ratio: int,
+        aligned: bool = True,
+        offset: Array | None = None,
+        gamma: float = 0,
+    ) -> None:
+        if aligned and np.any(rois[:, 3:] < rois[:, 1:3]):
+            raise ArgumentError("aligned boxes need x2 >= x1 and y2 >= y1")
+        taps, self.reach = [], []
+        for axis, (bins, length) in enumerate(zip(output_size, x.shape[2:])):
+            start, end = (corner * spatial_scale for corner in corners(rois, axis))
+            extent = end - start if aligned else np.maximum(end - start, 1)
+            self.reach.append(gamma * extent)
+            start = start - aligned / 2 + (0 if offset is None else self.reach[axis] * offset[:, 1 - axis])
+            pitch = extent / bins
+            counts = np.full_like(pitch, sampling_ratio) if sampling_ratio else np.ceil(pitch)
+            sample = np.arange(max(int(counts.max(initial=0)), 1), dtype=x.dtype).reshape(-1, 1, 1, 1)
+            share = 1 / np.maximum(counts, 1)
+            position = start + (bin_numbers(bins, axis).astype(x.dtype) + (sample + 0.5) * share) * pitch
+            kept = (sample < counts) & (position >= -1) & (position <= length)
+            taps.append(_bin_taps(position, kept * share, length, (len(rois), *output_size)))
+        self.sampler = Sampler(taps, x.shape[2:], images_of(rois, len(x)).repeat(prod(output_size)), len(x))
 
 
-def align_backward(
-    grad: Array, x: Array, rois: Array, output_size: Sizes, spatial_scale: float, sampling_ratio: int, aligned: bool
-) -> dict[str, Array]:
-    matrix = _align_matrix(x, rois, output_size, spatial_scale, sampling_ratio, aligned)
-    return {"x": from_rows(matrix.T @ to_rows(grad), x.shape[2:])}
+def align(x: Array, output_size: Sizes, **arguments: Any) -> Array:
+    """With `offset` among the arguments, this is the deformable form."""
+    sampler = _AlignedBins(x, output_size=output_size, **arguments).sampler
+    return from_rows(_without_spare_taps(sampler) @ to_rows(x), output_size)
+
+
+def align_backward(grad: Array, x: Array, **arguments: Any) -> dict[str, Array]:
+    bins, grad_rows = _AlignedBins(x, **arguments), to_rows(grad)
+    gradients = {"x": from_rows(_without_spare_taps(bins.sampler).T @ grad_rows, x.shape[2:])}
+    if "offset" in arguments:
+        by_position = bins.sampler.position_gradient(to_rows(x), grad_rows).reshape(2, len(grad), *grad.shape[2:])
+        gradients["offset"] = np.moveaxis((by_position * bins.reach)[::-1], 0, 1)
+    return gradients
+
+
+class _SensitiveBins:
+    """Bins are ordered (box, class, row, column). Each reads one plane whose channels are its class's outputs."""
+
+    def __init__(
+        self,
+        x: Array,
+        rois: Array,
+        offset: Array,
+        output_size: Sizes,
+        group_size: Sizes,
+        spatial_scale: float,
+        samples_per_part: int,
+        gamma: float,
+    ) -> None:
+        classes, cells = offset.shape[1] // 2, prod(group_size)
+        self.shape = (len(rois), classes, *output_size)
+        self.split = (len(x), classes, x.shape[1] // cells // classes, cells, *x.shape[2:])
+        self.rows = np.moveaxis(x.reshape(self.split), 2, -1).reshape(-1, self.split[2])
+        numbers = [bin_numbers(count, axis) for axis, count in enumerate(output_size)]
+        self.parts = tuple(i * parts // count for i, parts, count in zip(numbers, offset.shape[2:], output_size))
+        row, column = (i * groups // count for i, groups, count in zip(numbers, group_size, output_size))
+
+        taps, self.reach = [], []
+        sample = (np.arange(samples_per_part, dtype=x.dtype) / samples_per_part).reshape(-1, 1, 1, 1, 1)
+        for axis, length in enumerate(x.shape[2:]):
+            start, end = (round_half_away(corner[:, None]) for corner in corners(rois, axis))
+            extent = np.maximum((end + 1 - start) * spatial_scale, 0.1)
+            self.reach.append(gamma * extent)
+            start = start * spatial_scale - 0.5 + self.reach[axis] * offset[:, 1 - axis :: 2][(..., *self.parts)]
+            position = start + (numbers[axis].astype(x.dtype) + sample) * (extent / output_size[axis])
+            kept = ((position >= -0.5) & (position <= length - 0.5)).astype(x.dtype)
+            taps.append(_bin_taps(position, kept / np.maximum(kept.sum(axis=0), 1), length, self.shape))
+        images = images_of(rois, len(x)).reshape(-1, 1, 1, 1)
+        planes = (images * classes + np.arange(classes).reshape(-1, 1, 1)) * cells + row * group_size[1] + column
+        self.sampler = Sampler(taps, x.shape[2:], planes.reshape(-1), len(x) * classes * cells)
+
+
+def sensitive(x: Array, **arguments: Any) -> Array:
+    bins = _SensitiveBins(x, **arguments)
+    boxes, classes, *size = bins.shape
+    return from_rows(bins.sampler.matrix() @ bins.rows, tuple(size)).reshape(boxes, classes * bins.split[2], *size)
+
+
+def sensitive_backward(grad: Array, x: Array, offset: Array, **arguments: Any) -> dict[str, Array]:
+    bins = _SensitiveBins(x, offset=offset, **arguments)
+    grad_rows = to_rows(grad.reshape(-1, bins.split[2], *grad.shape[2:]))
+    dx = (bins.sampler.matrix().T @ grad_rows).reshape(*bins.split[:2], *bins.split[3:], bins.split[2])
+    by_position = bins.sampler.position_gradient(bins.rows, grad_rows).reshape(2, *bins.shape) * bins.reach
+    doffset = np.zeros(offset.shape, x.dtype)
+    for axis in range(2):
+        np.add.at(doffset[:, 1 - axis :: 2], (..., *bins.parts), by_position[axis])
+    return {"x": np.moveaxis(dx, -1, 2).reshape(x.shape), "offset": doffset}

@@ -31,7 +31,7 @@ class Taps:
 
 def _split(position: Array) -> tuple[Array, Array]:
     # The limit only keeps far-away and non-finite positions within int64.
-    position = np.fmin(np.fmax(position.reshape(-1), -(2.0**40)), 2.0**40)
+    position = np.fmin(np.fmax(position.reshape(-1), -(2.0**60)), 2.0**60)
     whole = np.floor(position)
     return whole.astype(np.intp), position - whole
 

@@ -1,4 +1,4 @@
-"""The PyTorch backend. It translates conventions and nothing more, so that PyTorch's own faults show."""
+"""The PyTorch backend. Where PyTorch has an operator this only translates conventions, so that its own faults show."""
 
 import re
 from collections.abc import Callable
@@ -9,12 +9,13 @@ import torch
 import torch.nn.functional as F
 import torchvision.ops
 
+from convspec.backends.geometry import Sizes, geometry_along
+from convspec.backends.torch import composed, composed_regions
+from convspec.backends.torch.composed import Tensor
+
 ARRAYS = "torch"
 DTYPES = ["float64", "float32", "tf32", "float16", "bfloat16"]
 GRADIENTS = True
-
-Tensor = Any
-Sizes = tuple[int, ...]
 
 
 def ON_DTYPE(dtype: str) -> None:
@@ -151,3 +152,72 @@ def _max_pool(
 max_pool1d, max_pool2d, max_pool3d = (
     partial(_max_pool, native) for native in (F.max_pool1d, F.max_pool2d, F.max_pool3d)
 )
+
+
+def roi_pool(x: Tensor, rois: Tensor, *, output_size: Sizes, spatial_scale: float = 1.0) -> Tensor:
+    return _declining(torchvision.ops.roi_pool, x, rois, output_size, spatial_scale)
+
+
+def ps_roi_pool(x: Tensor, rois: Tensor, *, output_size: Sizes, spatial_scale: float = 1.0) -> Tensor:
+    return _declining(torchvision.ops.ps_roi_pool, x, rois, output_size, spatial_scale)
+
+
+def _resize(x: Tensor, *, size: Sizes, mode: str = "linear", coordinates: str = "half_pixel") -> Tensor:
+    if mode == "nearest" and coordinates != "align_corners":
+        return F.interpolate(x, size, mode="nearest" if coordinates == "asymmetric" else "nearest-exact")
+    native = {("linear", 3): "linear", ("linear", 4): "bilinear", ("linear", 5): "trilinear", ("cubic", 4): "bicubic"}
+    if (mode, x.ndim) in native and coordinates != "asymmetric":
+        return F.interpolate(x, size, mode=native[mode, x.ndim], align_corners=coordinates == "align_corners")
+    return composed.resize_by_taps(x, size, mode, coordinates)
+
+
+resize1d = resize2d = resize3d = _resize
+
+
+@composed.widened
+def bilinear_additive_upsample(
+    x: Tensor, *, size: Sizes, reduction: int = 4, coordinates: str = "half_pixel"
+) -> Tensor:
+    return _resize(x.unflatten(1, (-1, reduction)).sum(2), size=size, coordinates=coordinates)
+
+
+def depth_to_space(x: Tensor, *, block_size: int, mode: str = "crd") -> Tensor:
+    return F.pixel_shuffle(x if mode == "crd" else F.channel_shuffle(x, block_size**2), block_size)
+
+
+def _max_unpool(x: Tensor, indices: Tensor, *, output_size: Sizes) -> Tensor:
+    # The functional form wants the pooling's kernel, only to check the output size against it.
+    if x.ndim == 5:
+        return torch.ops.aten.max_unpool3d(x, indices, output_size, (1, 1, 1), (0, 0, 0))
+    if x.ndim == 4:
+        return torch.ops.aten.max_unpool2d(x, indices, output_size)
+    return torch.ops.aten.max_unpool2d(x[..., None], indices[..., None], (*output_size, 1))[..., 0]
+
+
+max_unpool1d = max_unpool2d = max_unpool3d = _max_unpool
+
+
+@composed.widened
+def decomposed_conv_transpose2d(
+    x: Tensor, weight_h: Tensor, weight_w: Tensor, *, bias: Tensor = None, **geometry: Sizes
+) -> Tensor:
+    first, second = (geometry_along(axis, geometry) for axis in range(2))
+    between = conv_transpose2d(x, weight_h[..., None], **first)
+    return conv_transpose2d(between, weight_w[:, :, None], bias=bias, **second)
+
+
+@composed.widened
+def separable_conv_transpose2d(
+    x: Tensor, depthwise: Tensor, pointwise: Tensor, *, bias: Tensor = None, **geometry: Any
+) -> Tensor:
+    between = conv_transpose2d(x, depthwise, groups=x.shape[1], **geometry)
+    return F.linear(between.movedim(1, -1), pointwise.T, bias).movedim(-1, 1)
+
+
+spatial_transform2d = composed.spatial_transform2d
+deform_resample2d = composed.deform_resample2d
+irregular_conv2d = composed.irregular_conv2d
+graph_conv = composed.graph_conv
+spherical_conv = composed.spherical_conv
+deform_roi_pool = composed_regions.deform_roi_pool
+deform_ps_roi_pool = composed_regions.deform_ps_roi_pool

@@ -47,7 +47,7 @@
   backend: torch:cpu
   dtype: [float16, bfloat16]
   kind: value
-  tensor: dx
+  tensor: [dx, dstate]
   when: prod(K) > 3
   reason: Overlapping windows' gradients are summed in 16 bits.
 
@@ -94,3 +94,16 @@
   kind: crash
   when: 2 * largest(rois) * spatial_scale > 65504
   reason: A box's size overflows float16, and the NaN position that follows is used as an index.
+
+- op: ps_roi_pool
+  backend: torch
+  kind: value
+  tensor: y
+  reason: Bins stop short of the last row and column, which the backward pass does reach.
+
+- op: [max_unpool2d, max_unpool3d]
+  backend: torch
+  kind: exception
+  tensor: gradients
+  when: layout(indices) != "contiguous"
+  reason: The backward pass takes a view of the indices, which fails unless they are contiguous.

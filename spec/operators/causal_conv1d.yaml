@@ -56,3 +56,30 @@ examples:
 
 workloads:
   - {about: WaveNet gated layer, values: {N: 2, C: 64, O: 128, L: 4000, K: 2, dilation: 16}, given: [bias]}
+
+laws:
+  never_reads_the_future:
+    about: Changing the second half of the input leaves the first half of the output alone.
+    when: L >= 2
+    formula: |
+      changed = zeros(N, C, L)
+      changed[n, g*Ci + c, t] = x[n, g*Ci + c, t] if t < L // 2 else dy[n, 0, t]
+      before = causal_conv1d(x, weight, bias=bias, state=state, dilation=dilation, groups=groups)
+      after = causal_conv1d(changed, weight, bias=bias, state=state, dilation=dilation, groups=groups)
+      t >= L // 2 or before[n, g*Co + o, t] == after[n, g*Co + o, t]
+  chunks_equal_one_pass:
+    about: Two chunks, with the state carried from the first to the second, give what one pass gives.
+    when: L >= 2
+    formula: |
+      cut = L // 2
+      head = zeros(N, C, cut)
+      tail = zeros(N, C, L - cut)
+      head[n, g*Ci + c, t] = x[n, g*Ci + c, t]
+      tail[n, g*Ci + c, t - cut] = x[n, g*Ci + c, t]
+      carried = zeros(N, C, S)
+      for s in range(S):
+        carried[n, g*Ci + c, s] = state[n, g*Ci + c, s + cut] if s + cut < S else x[n, g*Ci + c, s + cut - S]
+      whole = causal_conv1d(x, weight, bias=bias, state=state, dilation=dilation, groups=groups)
+      first = causal_conv1d(head, weight, bias=bias, state=state, dilation=dilation, groups=groups)
+      second = causal_conv1d(tail, weight, bias=bias, state=carried, dilation=dilation, groups=groups)
+      whole[n, g*Co + o, t] == (first[n, g*Co + o, t] if t < cut else second[n, g*Co + o, t - cut])

@@ -75,3 +75,32 @@ workloads:
   - {about: wav2vec 2.0 feature encoder, rank: 1, values: {N: 1, C: 512, O: 512, L: 800, K: 3, stride: 2}}
   - {about: ResNet-50 3x3 at 28x28, rank: 2, values: {N: 4, C: 128, O: 128, L: 28, K: 3, padding: 1}}
   - {about: 3D U-Net block, rank: 3, values: {N: 1, C: 32, O: 32, L: 24, K: 3, padding: 1}, given: [bias]}
+
+laws:
+  dilation_fills_the_kernel_with_zeros:
+    about: A dilated convolution equals a plain one whose kernel has zeros between the taps.
+    formula: |
+      spread = zeros(O, Ci, *(dilation * (K - 1) + 1))
+      spread[g*Co + o, c, *(k * dilation)] = weight[g*Co + o, c, *k]
+      dilated = conv(x, weight, stride=stride, padding=padding, padding_end=padding_end, dilation=dilation,
+                     groups=groups, padding_mode=padding_mode)
+      plain = conv(x, spread, stride=stride, padding=padding, padding_end=padding_end,
+                   groups=groups, padding_mode=padding_mode)
+      dilated == plain
+  groups_stand_side_by_side:
+    about: A grouped convolution equals its first group beside the rest.
+    when: groups > 1 and padding_end == padding
+    formula: |
+      first_x = zeros(N, Ci, *L)
+      other_x = zeros(N, C - Ci, *L)
+      for j in range(L):
+        first_x[n, c, *j] = x[n, c, *j]
+        other_x[n, (g - 1)*Ci + c, *j] = x[n, g*Ci + c, *j]
+      first_weight = zeros(Co, Ci, *K)
+      other_weight = zeros(O - Co, Ci, *K)
+      first_weight[o, c, *k] = weight[o, c, *k]
+      other_weight[(g - 1)*Co + o, c, *k] = weight[g*Co + o, c, *k]
+      whole = conv(x, weight, stride=stride, padding=padding, dilation=dilation, groups=groups)
+      first = conv(first_x, first_weight, stride=stride, padding=padding, dilation=dilation)
+      rest = conv(other_x, other_weight, stride=stride, padding=padding, dilation=dilation, groups=groups - 1)
+      whole[n, g*Co + o, *i] == (first[n, o, *i] if g == 0 else rest[n, (g - 1)*Co + o, *i])

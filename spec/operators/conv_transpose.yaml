@@ -72,3 +72,29 @@ workloads:
   - {about: HiFi-GAN upsampler, rank: 1, values: {N: 1, C: 256, Co: 128, L: 256, K: 16, stride: 8, padding: 4}}
   - {about: DCGAN generator, rank: 2, values: {N: 8, C: 256, Co: 128, L: 8, K: 4, stride: 2, padding: 1}}
   - {about: 3D U-Net up-convolution, rank: 3, values: {N: 1, C: 64, Co: 32, L: 16, K: 2, stride: 2}, given: [bias]}
+
+laws:
+  is_the_adjoint_of_conv:
+    about: For any x and z, <conv_transpose(x), z> equals <x, conv(z)>.
+    when: output_padding < stride
+    formula: |
+      up = conv_transpose(x, weight, stride=stride, padding=padding, padding_end=padding_end, dilation=dilation,
+                          output_padding=output_padding, groups=groups)
+      down = conv(dy, weight, stride=stride, padding=padding, padding_end=padding_end, dilation=dilation, groups=groups)
+      products = zeros(N, groups, 2)
+      for j in range(M):
+        products[n, g, 0] += up[n, g*Co + o, *j] * dy[n, g*Co + o, *j]
+      products[n, g, 1] += x[n, g*Ci + c, *i] * down[n, g*Ci + c, *i]
+      products[n, g, 0] == products[n, g, 1]
+  is_a_flipped_conv_of_spread_input:
+    about: Insert zeros between the inputs, pad, and convolve with the flipped kernel.
+    formula: |
+      reach = dilation * (K - 1)
+      spread = zeros(N, C, *(M + reach))
+      spread[n, g*Ci + c, *(i * stride + reach - padding)] = x[n, g*Ci + c, *i]
+      flipped = zeros(O, Ci, *K)
+      flipped[g*Co + o, c, *(K - 1 - k)] = weight[g*Ci + c, o, *k]
+      up = conv_transpose(x, weight, bias=bias, stride=stride, padding=padding, padding_end=padding_end,
+                          dilation=dilation, output_padding=output_padding, groups=groups)
+      plain = conv(spread, flipped, bias=bias, dilation=dilation, groups=groups)
+      up == plain

@@ -82,3 +82,13 @@ examples:
 
 workloads:
   - {about: DCNv2 in a ResNet-50 detector, values: {N: 2, C: 128, O: 128, L: 50, K: 3, padding: 1}, given: [mask]}
+
+laws:
+  zero_offsets_give_conv:
+    about: With zero offsets and no mask it is an ordinary convolution.
+    formula: |
+      still = zeros(*offset.shape)
+      deformed = deform_conv2d(x, still, weight, bias=bias, stride=stride, padding=padding, dilation=dilation,
+                               groups=groups, offset_groups=offset_groups)
+      plain = conv(x, weight, bias=bias, stride=stride, padding=padding, dilation=dilation, groups=groups)
+      deformed == plain

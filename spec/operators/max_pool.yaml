@@ -67,3 +67,13 @@ workloads:
   - {about: M5 raw-audio network, rank: 1, values: {N: 8, C: 128, L: 2000, kernel_size: 4, stride: 4}}
   - {about: ResNet stem, rank: 2, values: {N: 2, C: 64, L: 112, kernel_size: 3, stride: 2, padding: 1}}
   - {about: C3D second pool, rank: 3, values: {N: 1, C: 64, L: [8, 56, 56], kernel_size: 2, stride: 2}}
+
+laws:
+  unpooling_puts_each_maximum_back:
+    about: After max_unpool, each window's index holds that window's maximum, which is the input's value there.
+    formula: |
+      pooled, where = max_pool(x, kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation,
+                               ceil_mode=ceil_mode)
+      restored = max_unpool(pooled, where, output_size=L)
+      at = unflat(floor(where[n, c, *i]), L)
+      restored[n, c, *at] == x[n, c, *at] == pooled[n, c, *i]

@@ -20,8 +20,8 @@ inputs:
     draw: |
       # Adaptive sampling takes time in proportion to a box's area, so those boxes stay near the image.
       limit = 1e9 if sampling_ratio else L + 3
-      a = clamp(random_position(L, r), -limit, L + limit) + aligned / 2
-      b = clamp(random_position(L, r), -limit, L + limit) + aligned / 2
+      a = random_corner(L, limit, r) + aligned / 2
+      b = random_corner(L, limit, r) + aligned / 2
       ordered = aligned or random_integer(8, r) > 0
       rois[r, 0] = random_integer(N, r)
       rois[r, 2 - axis] = (min(a, b) if ordered else a) / spatial_scale

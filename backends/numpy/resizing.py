@@ -1,0 +1,87 @@
+"""Resizing as one sparse product for each axis, and rearrangements that only move values."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from convspec.backends.geometry import Sizes, nearest_map, resize_map
+from convspec.backends.numpy.sampling import Sampler, cubic_taps, linear_taps, nearest_taps
+from convspec.spec.errors import ArgumentError
+from convspec.spec.precision import Array
+
+_TAPS = {"nearest": nearest_taps, "linear": linear_taps, "cubic": cubic_taps}
+
+
+def _axis_matrix(length: int, target: int, mode: str, coordinates: str, dtype: np.dtype[Any]) -> Any:
+    step, shift, divisor = (nearest_map if mode == "nearest" else resize_map)(length, target, coordinates)
+    scaled = np.arange(target) * step + shift
+    taps = _TAPS[mode](scaled // divisor * 1.0 if mode == "nearest" else scaled / divisor).repeat_edge(length)
+    return Sampler([taps], (length,), np.zeros(target, np.intp), 1).matrix().astype(dtype)
+
+
+def _along_each_axis(x: Array, matrices: list[Any]) -> Array:
+    # Shrinking axes go first, so that no intermediate is larger than both ends.
+    for axis, matrix in sorted(enumerate(matrices, start=2), key=lambda pair: pair[1].shape[0] / pair[1].shape[1]):
+        lines = np.moveaxis(x, axis, 0)
+        resized = matrix @ lines.reshape(len(lines), prod(lines.shape[1:]))
+        x = np.moveaxis(resized.reshape(len(resized), *lines.shape[1:]), 0, axis)
+    return x
+
+
+def resize(x: Array, size: Sizes, mode: str, coordinates: str) -> Array:
+    return _along_each_axis(x, [_axis_matrix(*pair, mode, coordinates, x.dtype) for pair in zip(x.shape[2:], size)])
+
+
+def resize_backward(grad: Array, x: Array, size: Sizes, mode: str, coordinates: str) -> dict[str, Array]:
+    matrices = [_axis_matrix(*pair, mode, coordinates, x.dtype).T for pair in zip(x.shape[2:], size)]
+    return {"x": _along_each_axis(grad, matrices)}
+
+
+def additive(x: Array, size: Sizes, reduction: int, coordinates: str) -> Array:
+    summed = x.reshape(len(x), x.shape[1] // reduction, reduction, *x.shape[2:]).sum(axis=2)
+    return resize(summed, size, "linear", coordinates)
+
+
+def additive_backward(grad: Array, x: Array, size: Sizes, reduction: int, coordinates: str) -> dict[str, Array]:
+    return {"x": resize_backward(grad, x, size, "linear", coordinates)["x"].repeat(reduction, axis=1)}
+
+
+def _as_blocks(x: Array, block_size: int, mode: str) -> Array:
+    """(N, C, H, W) as (N, O, H, row in block, W, column in block). A view, if x is contiguous."""
+    batch, channels, *size = x.shape
+    block, outputs = (block_size, block_size), channels // block_size**2
+    if mode == "crd":
+        return x.reshape(batch, outputs, *block, *size).transpose(0, 1, 4, 2, 5, 3)
+    return x.reshape(batch, *block, outputs, *size).transpose(0, 3, 4, 1, 5, 2)
+
+
+def depth_to_space(x: Array, block_size: int, mode: str) -> Array:
+    blocks = _as_blocks(x, block_size, mode)
+    return blocks.copy().reshape(*blocks.shape[:2], x.shape[2] * block_size, x.shape[3] * block_size)
+
+
+def depth_to_space_backward(grad: Array, x: Array, block_size: int, mode: str) -> dict[str, Array]:
+    blocks = _as_blocks(dx := np.empty(x.shape, x.dtype), block_size, mode)
+    blocks[...] = grad.reshape(blocks.shape)
+    return {"x": dx}
+
+
+def _by_plane(x: Array) -> Array:
+    return x.reshape(-1, prod(x.shape[2:]))
+
+
+def _checked(indices: Array, output_size: Sizes) -> Array:
+    if indices.size and not (indices.min() >= 0 and indices.max() < prod(output_size)):
+        raise ArgumentError(f"indices must lie in [0, {prod(output_size)})")
+    return _by_plane(indices)
+
+
+def max_unpool(x: Array, indices: Array, output_size: Sizes) -> Array:
+    y = np.zeros(x.shape[:2] + output_size, x.dtype)
+    np.put_along_axis(_by_plane(y), _checked(indices, output_size), _by_plane(x), axis=1)
+    return y
+
+
+def max_unpool_backward(grad: Array, x: Array, indices: Array, output_size: Sizes) -> dict[str, Array]:
+    return {"x": np.take_along_axis(_by_plane(grad), _checked(indices, output_size), axis=1).reshape(x.shape)}

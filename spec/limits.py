@@ -1,0 +1,20 @@
+"""What a spec may ask for. Anything past these is refused before the work is done."""
+
+from collections.abc import Iterable
+from math import prod
+
+MAX_BYTES = 1_000_000
+MAX_YAML_DEPTH = 40
+MAX_CHARACTERS = 20_000
+MAX_FORMULA_DEPTH = 60
+MAX_OPERATIONS = 20_000
+"""In one formula, with its helpers written out."""
+MAX_COMPONENTS = 32
+MAX_CALL_DEPTH = 3
+MAX_ELEMENTS = 100_000_000
+MAX_TERMS = 2_000_000_000
+
+
+def check_size(shape: Iterable[int], limit: int = MAX_ELEMENTS) -> None:
+    if (size := prod(shape)) > limit:
+        raise ValueError(f"this needs {size:,} values for one case, and the limit is {limit:,}")
