@@ -5,7 +5,7 @@ LINKS := build/links/convspec
 WHEELS ?= wheels
 OUT ?= build/gpu
 
-.PHONY: check test lint gpu links
+.PHONY: check test lint gpu schema links
 
 # Runs the built-in backends against the spec and each other.
 check: $(INSTALLED)
@@ -24,6 +24,10 @@ lint: $(INSTALLED) links
 gpu: links
 	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install -qU --no-index --no-deps --target build/site $(WHEELS)/*.whl)
 	PYTHONPATH=$(CURDIR)/build/links:$(CURDIR)/build/site:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py --out $(OUT) $(GPU_ARGS)
+
+schema: $(INSTALLED)
+	$(BIN)/python -c 'import json, convspec.spec.schema as s; print(json.dumps(s.SpecFile.model_json_schema(), indent=1))' \
+		> docs/spec.schema.json
 
 # The package as an importable tree, for mypy and for running without an install.
 links:

@@ -1,4 +1,4 @@
-"""Output sizes, worked out apart from the spec so that the built-in backends' agreement with it is evidence."""
+"""Sizes and index maps, worked out apart from the spec so that the built-in backends' agreement with it is evidence."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -56,3 +56,12 @@ def geometry_along(axis: int, geometry: Mapping[str, Sizes]) -> dict[str, Any]:
         )
         for name, values in geometry.items()
     }
+
+
+def as_blocks(x: Any, block_size: int, mode: str) -> Any:
+    """(N, C, H, W) as (N, O, H, row in block, W, column in block). A view, if x is contiguous."""
+    batch, channels, *size = x.shape
+    block, outputs = (block_size, block_size), channels // block_size**2
+    if mode == "crd":
+        return x.reshape(batch, outputs, *block, *size).transpose(0, 1, 4, 2, 5, 3)
+    return x.reshape(batch, *block, outputs, *size).transpose(0, 3, 4, 1, 5, 2)

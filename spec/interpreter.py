@@ -101,10 +101,9 @@ class Interpreter(Evaluator):
         if len(parts) != len(names):
             raise ValueError(f"{len(parts)} values are assigned to {len(names)} names")
         for name, part in zip(names, parts):
-            # Only a declared tensor is both in scope already and not the formula's own to define.
-            if name in scope and name not in formula.defines and isinstance(declared := scope[name], Tensor):
-                if not isinstance(part, Tensor) or part.shape != declared.shape:
-                    raise ValueError(f"{name} must be a tensor of shape {declared.shape}")
+            # What the formula does not define itself is an output or a gradient.
+            if name not in formula.defines and name in scope and getattr(part, "shape", None) != scope[name].shape:
+                raise ValueError(f"{name} must be a tensor of shape {scope[name].shape}")
             scope[name] = part
 
     def _statement(self, formula: Formula, statement: ast.stmt, scope: Scope, masks: list[Value]) -> None:

@@ -208,9 +208,8 @@ class _Checker:
                 if name not in self.functions and name.removesuffix(BACKWARD) in self.operators:
                     self.refuse(node, f"an operator's result needs a name of its own: `result = {name}(...)`")
                 if name not in self.functions:
-                    self.refuse(
-                        node, f"unknown function {name!r}. {suggest(name, [*sorted(self.functions), *self.operators])}"
-                    )
+                    advice = suggest(name, [*sorted(self.functions), *self.operators])
+                    self.refuse(node, f"unknown function {name!r}. {advice}")
                 if keywords:
                     self.refuse(node, f"{name}() takes no keywords")
                 self.calls.add(name)
@@ -221,9 +220,7 @@ class _Checker:
                 parts = [part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.expr_context)]
                 children = [part for part in parts if isinstance(part, ast.expr)]
                 if not isinstance(node, _COMPOUNDS) or not all(isinstance(p, (ast.expr, *_OPERATORS)) for p in parts):
-                    self.refuse(
-                        node,
-                        f"`{(ast.get_source_segment(self.text, node) or '')[:80]}` is not part of the formula language",
-                    )
+                    written = ast.get_source_segment(self.text, node) or ""
+                    self.refuse(node, f"`{written[:80]}` is not part of the formula language")
         for child in children:
             self.expression(child, local, depth + 1)

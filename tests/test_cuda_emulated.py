@@ -83,22 +83,22 @@ def test_a_narrowed_index_does_not_compile():
 
 def roi_arguments():
     x, rois, y = (np.zeros(shape, np.float32) for shape in [(1, 2, 2, 4), (1, 5), (1, 1, 1, 4)])
-    return [x, rois, y, 1.0, 2, False]
+    return [x, rois, None, y, 1.0, 2, False, 0.0]
 
 
 @pytest.mark.parametrize("device", [Emulator, Gpu])
 @pytest.mark.parametrize(
     ("position", "value", "message"),
     [
-        (3, 1, "spatial_scale is declared Sum<T>, but was given 1"),
-        (3, np.float64(1), "spatial_scale is declared"),
-        (4, 2.0, "sampling_ratio is declared Index"),
-        (4, np.int32(2), "sampling_ratio is declared Index"),
-        (5, 0, "aligned is declared bool"),
+        (4, 1, "spatial_scale is declared Sum<T>, but was given 1"),
+        (4, np.float64(1), "spatial_scale is declared"),
+        (5, 2.0, "sampling_ratio is declared Index"),
+        (5, np.int32(2), "sampling_ratio is declared Index"),
+        (6, 0, "aligned is declared bool"),
         (1, np.zeros((1, 5)), "rois must be float32"),
         (0, np.zeros((1, 2, 2, 8), np.float32)[..., ::2], "x must be dense along its last axis"),
         (0, np.zeros(17, np.float32)[1:].reshape(1, 2, 2, 4), "aligned to 4 elements"),
-        (slice(5, 6), [], "takes 7 arguments, not 6"),
+        (slice(6, 7), [], "takes 9 arguments, not 8"),
     ],
 )
 def test_a_wrong_argument_never_reaches_a_kernel(device, position, value, message, monkeypatch):
@@ -121,7 +121,9 @@ def test_cupy_is_handed_one_element_arrays_of_the_declared_sizes(monkeypatch):
     gpu.launch("roi_align", 257, *roi_arguments(), VEC=4)
     ((grid, block, values),) = launches
     assert (grid, block) == ((2,), (256,))
-    assert [(value.size, value.nbytes) for value in values] == [(1, size) for size in (8, 104, 104, 104, 4, 8, 1)]
+    assert [(value.size, value.nbytes) for value in values] == [
+        (1, size) for size in (8, 104, 104, 104, 104, 4, 8, 1, 4)
+    ]
 
 
 @given(st.lists(st.sampled_from([1, 2, 3, 17, 40]), min_size=1, max_size=3), st.randoms())

@@ -6,29 +6,27 @@ import importlib
 import numpy as np
 import pytest
 
-from convspec.conformance.spec_checks import example_problems, gradient_problems
+from convspec.backends import numpy as numpy_backend
+from convspec.backends.cupy import emulated
+from convspec.conformance.lint import lint
 from convspec.spec.catalog import built_in, operator_named, read_operators
 from convspec.spec.errors import ArgumentError
-from convspec.spec.evaluation import count_terms
+from convspec.spec.evaluation import Evaluation, count_terms
 
 each_operator = pytest.mark.parametrize("operator", built_in().values(), ids=built_in())
 
 
 @each_operator
-def test_literal_examples(operator):
-    assert operator.examples
-    assert [problem for example in operator.examples for problem in example_problems(operator, example)] == []
+def test_examples_gradients_laws_and_workloads_are_sound(operator):
+    assert operator.examples and operator.spec.gradients and operator.workloads
+    assert lint(operator) == []
 
 
-@each_operator
-def test_gradient_formulas_are_derivatives(operator):
-    assert operator.spec.gradients
-    assert list(gradient_problems(operator)) == []
-
-
-@each_operator
-def test_workloads_are_valid(operator):
-    assert [operator.call(workload.values, workload.given) for workload in operator.workloads]
+def linted(tmp_path, name, right, wrong):
+    text = operator_named(name).family.file.path.read_text()
+    assert right in text
+    (tmp_path / "spec.yaml").write_text(text.replace(right, wrong, 1))
+    return lint(read_operators(tmp_path / "spec.yaml")[name])
 
 
 @pytest.mark.parametrize(
@@ -40,17 +38,58 @@ def test_workloads_are_valid(operator):
     ],
 )
 def test_a_wrong_gradient_formula_is_caught(tmp_path, name, right, wrong):
-    text = operator_named(name).family.file.path.read_text()
-    (tmp_path / "spec.yaml").write_text(text.replace(right, wrong))
-    (problem,) = gradient_problems(read_operators(tmp_path / "spec.yaml")[name])
-    assert "is not the derivative" in problem
+    assert any("is not the derivative" in problem for problem in linted(tmp_path, name, right, wrong))
 
 
-def test_a_wrong_example_is_caught():
-    operator = operator_named("conv1d")
-    example = operator.examples[0].model_copy(update={"outputs": {"y": [[[112, 123]]]}})
-    (problem,) = example_problems(operator, example)
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("conv2d", "*(k * dilation)] =", "*((K - 1 - k) * dilation)] ="),
+        ("conv1d", "= weight[o, c, *k]", "= weight[Co + o, c, *k]"),
+        ("conv_transpose1d", "+= x[n, g*Ci + c, *i] * down", "+= 1.001 * x[n, g*Ci + c, *i] * down"),
+        ("conv_transpose2d", "*(K - 1 - k)] =", "*k] ="),
+        ("causal_conv1d", "t >= L // 2 or", "t > L // 2 or"),
+        ("causal_conv1d", "state=carried", "state=state"),
+        ("deform_conv2d", "deform_conv2d(x, still,", "deform_conv2d(x, offset,"),
+        ("irregular_conv2d", "= tap - 1", "= 1 - tap"),
+        ("deform_roi_pool", "aligned=True", "aligned=False"),
+        ("spatial_transform2d", "identity[n, row, row]", "identity[n, row, 1 - row]"),
+        ("max_pool2d", "restored[n, c, *at] ==", "restored[n, c, *(at + 1)] =="),
+        ("decomposed_conv_transpose2d", "kernel[c, o, *k] +=", "kernel[c, o, *(K - 1 - k)] +="),
+        ("separable_conv_transpose2d", "+= depthwise[c, d, *k]", "+= depthwise[c, D - 1 - d, *k]"),
+        ("graph_conv", "(1 - edge_index[end, e]) % V", "edge_index[end, e]"),
+        ("spherical_conv", "(k + 1) % S", "(k - 1) % S"),
+    ],
+)  # fmt: skip
+def test_a_false_law_is_caught(tmp_path, name, right, wrong):
+    (problem,) = linted(tmp_path, name, right, wrong)
+    assert "does not hold" in problem
+
+
+def test_a_wrong_example_is_caught(tmp_path):
+    (problem,) = linted(tmp_path, "conv1d", "[[[121, 132]]]", "[[[112, 123]]]")
     assert "[[[121.0, 132.0]]]" in problem
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "arguments", "position", "right"),
+    [
+        # 11 * 26 / 22 is exactly 13, and 20.5 * 2 / 41 exactly 1; float64 falls just short of both.
+        ("resize1d", [[range(26)]], {"size": 22, "mode": "nearest", "coordinates": "asymmetric"}, 11, 13),
+        ("resize1d", [[[0, 1]]], {"size": 41, "mode": "nearest"}, 20, 1),
+        # The last of 7 bins over columns 0 to 56 ends at 56.
+        ("roi_pool", [[[range(60)]]], {"rois": [[0, 0, 0, 56, 0]], "output_size": (1, 7)}, 6, 56),
+        ("roi_pool", [[[range(60)]]], {"rois": [[0, 0, 0, 28, 0]], "output_size": (1, 7)}, 6, 28),
+    ],
+)
+def test_index_arithmetic_is_exact(op, x, arguments, position, right):
+    operator = operator_named(op)
+    tensors = {k: np.array(v, float) for k, v in {"x": x, **arguments}.items() if k in operator.spec.inputs}
+    attributes = {key: value for key, value in arguments.items() if key not in tensors}
+    evaluation = Evaluation(operator.bind({name: t.shape for name, t in tensors.items()}, attributes), tensors)
+    assert evaluation.outputs()["y"].value.flat[position] == right
+    for backend in (numpy_backend, emulated):
+        assert getattr(backend, op)(**tensors, **attributes).flat[position] == right
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Deformable convolution: columns are sampled from channels-last data a chunk at a time, then multiplied."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import prod
 
 from convspec.backends.cupy.convolution import Windows, as_columns, bias_gradient, store_columns
@@ -12,26 +13,22 @@ from convspec.backends.geometry import Sizes
 _MOST_LANES = 8
 
 
-class DeformConv:
+class _SampledConv:
+    """`offset` is (N, offset group, tap, 2, row, column), and `mask` the same without the 2."""
+
     def __init__(
         self,
         device: Device,
         x: DeviceArray,
         offset: DeviceArray,
+        mask: DeviceArray,
         weight: DeviceArray,
         bias: DeviceArray,
-        mask: DeviceArray,
-        stride: Sizes,
-        padding: Sizes,
-        dilation: Sizes,
+        windows: Windows,
         groups: int,
-        offset_groups: int,
     ) -> None:
         self.device, self.bias, self.groups, self.weight_shape = device, bias, groups, weight.shape
-        self.windows = Windows(offset.shape[2:], weight.shape[2:], stride, padding, dilation)
-        per_tap = (len(x), offset_groups, prod(weight.shape[2:]))
-        self.offset = dense(device, offset).reshape(*per_tap, 2, *offset.shape[2:])
-        self.mask = None if mask is None else dense(device, mask).reshape(*per_tap, *offset.shape[2:])
+        self.windows, self.offset, self.mask, offset_groups = windows, offset, mask, offset.shape[1]
         self.width = vector_width(weight.shape[1], x.shape[1] // offset_groups)
         self.lanes = min(x.shape[1] // offset_groups // self.width, _MOST_LANES)
         self.x = channels_last(device, x, self.width)
@@ -55,10 +52,10 @@ class DeformConv:
             store_columns(self.device, self.matrices @ columns.swapaxes(1, 2), self.bias, y, first)
         return y
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
+    def _gradients(self, grad: DeviceArray, doffset: DeviceArray, dmask: DeviceArray) -> dict[str, DeviceArray]:
+        """Adds to `doffset` and `dmask`, and returns the rest."""
         device, (outputs, _, *kernel) = self.device, self.weight_shape
-        dx, doffset, dweight = (zero_sums(device, t.shape, grad.dtype) for t in (self.x, self.offset, self.matrices))
-        dmask = None if self.mask is None else zero_sums(device, self.mask.shape, grad.dtype)
+        dx, dweight = (zero_sums(device, tensor.shape, grad.dtype) for tensor in (self.x, self.matrices))
         for first, width in self._chunks():
             incoming = as_columns(device, grad, first, width, self.groups)
             columns = dense(device, incoming.swapaxes(1, 2) @ self.matrices)
@@ -66,9 +63,79 @@ class DeformConv:
             dweight += incoming @ columns
         gradients = {
             "x": channels_first(device, dx, grad.dtype),
-            "offset": doffset.reshape(len(dx), prod(doffset.shape[1:4]), *self.windows.counts),
             "weight": channels_first(device, dweight.reshape(outputs, *kernel, -1), grad.dtype),
         }
-        if dmask is not None:
-            gradients["mask"] = dmask.reshape(len(dx), prod(dmask.shape[1:3]), *self.windows.counts)
         return gradients | bias_gradient(device, grad, self.bias)
+
+
+class DeformConv(_SampledConv):
+    def __init__(
+        self,
+        device: Device,
+        x: DeviceArray,
+        offset: DeviceArray,
+        weight: DeviceArray,
+        bias: DeviceArray,
+        mask: DeviceArray,
+        stride: Sizes,
+        padding: Sizes,
+        dilation: Sizes,
+        groups: int,
+        offset_groups: int,
+    ) -> None:
+        windows = Windows(offset.shape[2:], weight.shape[2:], stride, padding, dilation)
+        per_tap = (len(x), offset_groups, prod(weight.shape[2:]))
+        offset = dense(device, offset).reshape(*per_tap, 2, *windows.counts)
+        mask = None if mask is None else dense(device, mask).reshape(*per_tap, *windows.counts)
+        super().__init__(device, x, offset, mask, weight, bias, windows, groups)
+
+    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
+        given = {name: tensor for name, tensor in (("offset", self.offset), ("mask", self.mask)) if tensor is not None}
+        sums = {name: zero_sums(self.device, tensor.shape, grad.dtype) for name, tensor in given.items()}
+        gradients = self._gradients(grad, sums["offset"], sums.get("mask"))
+        return gradients | {name: s.reshape(len(s), prod(s.shape[1:-2]), *s.shape[-2:]) for name, s in sums.items()}
+
+
+class IrregularConv(_SampledConv):
+    """Every tap starts at the window's centre, and every window reads the same offsets through strides of 0."""
+
+    def __init__(
+        self,
+        device: Device,
+        x: DeviceArray,
+        positions: DeviceArray,
+        weight: DeviceArray,
+        bias: DeviceArray,
+        stride: Sizes,
+        groups: int,
+    ) -> None:
+        counts = tuple(-(-length // step) for length, step in zip(x.shape[2:], stride))
+        offset = device.xp.broadcast_to(positions[..., None, None], (len(x), *positions.shape, *counts))
+        windows = Windows(counts, (1, weight.shape[2]), stride, (0, 0), (0, 0))
+        super().__init__(device, x, offset, None, weight[:, :, None], bias, windows, groups)
+
+    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
+        # Each column of windows has sums of its own, so that fewer threads contend for one.
+        sums = zero_sums(self.device, (*self.offset.shape[1:4], self.offset.shape[5]), grad.dtype)
+        strides = (0, *sums.strides[:3], 0, sums.strides[3])
+        gradients = self._gradients(
+            grad, self.device.xp.lib.stride_tricks.as_strided(sums, self.offset.shape, strides), None
+        )
+        return gradients | {"positions": sums.sum(axis=3), "weight": gradients["weight"][:, :, 0]}
+
+
+@dataclass
+class DeformResample:
+    device: Device
+    x: DeviceArray
+    offset: DeviceArray
+
+    def forward(self) -> DeviceArray:
+        y = self.device.empty(self.x.shape, self.x.dtype)
+        self.device.launch("deform_resample", y.size, self.x, self.offset, y)
+        return y
+
+    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
+        dx, doffset = zero_sums(self.device, grad.shape, grad.dtype), self.device.empty(self.offset.shape, grad.dtype)
+        self.device.launch("deform_resample_backward", grad.size, grad, self.x, self.offset, dx, doffset)
+        return {"x": dx, "offset": doffset}

@@ -44,23 +44,35 @@ class AffineGrid:
 
 class GridSample:
     def __init__(
-        self, device: Device, x: DeviceArray, grid: DeviceArray, mode: str, padding_mode: str, align_corners: bool
+        self,
+        device: Device,
+        x: DeviceArray,
+        mode: str,
+        padding_mode: str,
+        align_corners: bool,
+        grid: DeviceArray = None,
+        theta: DeviceArray = None,
+        size: Sizes = (),
     ) -> None:
-        self.device, self.x, self.size = device, x, grid.shape[1:-1]
-        self.grid = dense(device, grid).reshape(len(x), prod(self.size), len(self.size))
-        self.flat_shape = (*x.shape[:2], prod(self.size))
+        """Takes either `grid`, or `theta` and `size`."""
+        self.device, self.x, self.size = device, x, size or grid.shape[1:-1]
+        self.affine = AffineGrid(device, theta, size, align_corners)
+        self.flat_shape, self.grid_shape = (*x.shape[:2], prod(self.size)), (len(x), prod(self.size), len(self.size))
+        self.inputs = x, None if grid is None else dense(device, grid).reshape(self.grid_shape), theta
         run, self.threads = channel_run(len(x) * prod(self.size), x.shape[1])
         outside = _OUTSIDE.index(padding_mode) + (padding_mode == "reflection" and align_corners)
-        self.options = run, outside, align_corners
+        self.options = three_axes(self.size, 1), run, outside, align_corners
         self.variant = {"RANK": len(self.size), "TAPS": _TAPS[mode]}
 
     def forward(self) -> DeviceArray:
         y = self.device.empty(self.flat_shape, self.x.dtype)
-        self.device.launch("grid_sample", self.threads, self.x, self.grid, y, *self.options, **self.variant)
+        self.device.launch("grid_sample", self.threads, *self.inputs, y, *self.options, **self.variant)
         return y.reshape(self.x.shape[:2] + self.size)
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        dx, dgrid = (zero_sums(self.device, tensor.shape, grad.dtype) for tensor in (self.x, self.grid))
-        tensors = dense(self.device, grad).reshape(self.flat_shape), self.x, self.grid, dx, dgrid
+        dx, dgrid = (zero_sums(self.device, shape, grad.dtype) for shape in (self.x.shape, self.grid_shape))
+        tensors = dense(self.device, grad).reshape(self.flat_shape), *self.inputs, dx, dgrid
         self.device.launch("grid_sample_backward", self.threads, *tensors, *self.options, **self.variant)
+        if self.affine.theta is not None:
+            return {"x": dx} | self.affine.backward(dgrid)
         return {"x": dx, "grid": dgrid.reshape(len(dx), *self.size, len(self.size))}

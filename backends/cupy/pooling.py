@@ -1,10 +1,12 @@
-"""Max pooling."""
+"""Max pooling and unpooling."""
+
+from math import prod
 
 import numpy as np
 
 from convspec.backends.cupy.convolution import Windows
 from convspec.backends.cupy.launch import Device, DeviceArray
-from convspec.backends.cupy.moving import volume, zero_sums
+from convspec.backends.cupy.moving import dense, volume, zero_sums
 from convspec.backends.geometry import Sizes, pooled_size
 
 
@@ -33,3 +35,23 @@ class MaxPool:
         dx = zero_sums(self.device, self.x.shape, grad.dtype)
         self.device.launch("max_pool_backward", grad.size, *map(volume, (grad, self.x, dx)), *self.windows.geometry)
         return {"x": dx}
+
+
+class MaxUnpool:
+    def __init__(self, device: Device, x: DeviceArray, indices: DeviceArray, output_size: Sizes) -> None:
+        self.device, self.x, self.output_size = device, x, output_size
+        self.indices = _by_plane(device.xp.ascontiguousarray(indices))
+
+    def forward(self) -> DeviceArray:
+        y = self.device.xp.zeros(self.x.shape[:2] + self.output_size, self.x.dtype)
+        self.device.launch("max_unpool", self.x.size, dense(self.device, self.x), self.indices, _by_plane(y))
+        return y
+
+    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
+        dx = self.device.empty(self.x.shape, grad.dtype)
+        self.device.launch("max_unpool_backward", dx.size, _by_plane(dense(self.device, grad)), self.indices, dx)
+        return {"x": dx}
+
+
+def _by_plane(x: DeviceArray) -> DeviceArray:
+    return x.reshape(prod(x.shape[:2]), prod(x.shape[2:]))

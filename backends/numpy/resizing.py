@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from convspec.backends.geometry import Sizes, nearest_map, resize_map
+from convspec.backends.geometry import Sizes, as_blocks, nearest_map, resize_map
 from convspec.backends.numpy.sampling import Sampler, cubic_taps, linear_taps, nearest_taps
 from convspec.spec.errors import ArgumentError
 from convspec.spec.precision import Array
@@ -47,22 +47,13 @@ def additive_backward(grad: Array, x: Array, size: Sizes, reduction: int, coordi
     return {"x": resize_backward(grad, x, size, "linear", coordinates)["x"].repeat(reduction, axis=1)}
 
 
-def _as_blocks(x: Array, block_size: int, mode: str) -> Array:
-    """(N, C, H, W) as (N, O, H, row in block, W, column in block). A view, if x is contiguous."""
-    batch, channels, *size = x.shape
-    block, outputs = (block_size, block_size), channels // block_size**2
-    if mode == "crd":
-        return x.reshape(batch, outputs, *block, *size).transpose(0, 1, 4, 2, 5, 3)
-    return x.reshape(batch, *block, outputs, *size).transpose(0, 3, 4, 1, 5, 2)
-
-
 def depth_to_space(x: Array, block_size: int, mode: str) -> Array:
-    blocks = _as_blocks(x, block_size, mode)
+    blocks = as_blocks(x, block_size, mode)
     return blocks.copy().reshape(*blocks.shape[:2], x.shape[2] * block_size, x.shape[3] * block_size)
 
 
 def depth_to_space_backward(grad: Array, x: Array, block_size: int, mode: str) -> dict[str, Array]:
-    blocks = _as_blocks(dx := np.empty(x.shape, x.dtype), block_size, mode)
+    blocks = as_blocks(dx := np.empty(x.shape, x.dtype), block_size, mode)
     blocks[...] = grad.reshape(blocks.shape)
     return {"x": dx}
 

@@ -92,8 +92,8 @@
   backend: torch:cpu
   dtype: float16
   kind: crash
-  when: 2 * largest(rois) * spatial_scale > 65504
-  reason: A box's size overflows float16, and the NaN position that follows is used as an index.
+  when: 2 * largest(rois) * spatial_scale > 65504 or max(output_size) > 65504
+  reason: A box's size or number of bins overflows float16, and the NaN position that follows is used as an index.
 
 - op: ps_roi_pool
   backend: torch

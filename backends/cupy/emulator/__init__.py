@@ -31,7 +31,7 @@ class Emulator(Device):
         return np.full(shape, -1 if np.dtype(dtype).kind == "i" else np.nan, dtype)
 
     def run(self, kernel: Kernel, expression: str, blocks: int, arguments: Sequence[TensorArgument | Array]) -> None:
-        """Runs twice: threads in order with each array ending at a guard page, then reversed with each starting at one."""
+        """Runs twice: threads in order with arrays that end at a guard, then reversed with arrays that start at one."""
         tensors = {n: a for n, a in enumerate(arguments) if isinstance(a, TensorArgument) and a.array is not None}
 
         def once(arrays: dict[int, Array], is_reversed: bool) -> bool:

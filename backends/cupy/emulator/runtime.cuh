@@ -116,6 +116,8 @@ static inline void __syncthreads() {
 static inline void atomicAdd(float* to, float amount) { *to += amount, emulator::used_atomics = true; }
 static inline void atomicAdd(double* to, double amount) { *to += amount, emulator::used_atomics = true; }
 
+static inline void any_order_will_do() { emulator::used_atomics = true; }
+
 #define EMULATE(...)                                                                                           \
     extern "C" bool launch(void** values, unsigned blocks, unsigned threads, bool barriers, bool reversed) {   \
         const auto kernel = [](void** arguments) { emulator::call(__VA_ARGS__, arguments); };                  \

@@ -3,6 +3,8 @@
 #ifdef __CUDACC__  // The emulator brings its own.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+// Tells the emulator that threads may overwrite each other, and that any of their values will do.
+__device__ inline void any_order_will_do() {}
 #endif
 
 // All sizes and offsets are 64-bit. The compiler still divides in 32 bits where the values allow.

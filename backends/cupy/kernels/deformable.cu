@@ -75,3 +75,41 @@ __global__ void deform_columns_backward(Index count, Packed<const T> x, Tensor<c
     }
     if (dmask.data) atomicAdd(dmask.at(at.item, at.group, at.tap, at.row, at.column), by_scale);
 }
+
+// Resampling, in which each element of x, (N, C, H, W), has its own offset in (N, 2 C, H, W).
+template <typename T> struct MovedPixel {
+    Index item, channel, row, column;
+    Footprint<Sum<T>, 2, 2> footprint;
+
+    __device__ MovedPixel(const Tensor<const T>& x, const Tensor<const T>& offset) {
+        item = thread_index();
+        column = peel(item, x.size[3]);
+        row = peel(item, x.size[2]);
+        channel = peel(item, x.size[1]);
+#pragma unroll
+        for (int axis = 0; axis < 2; ++axis) {
+            const Sum<T> position = Sum<T>(axis ? column : row) + widen(*offset.at(item, 2 * channel + axis, row, column));
+            footprint.along[axis] = make_taps<2>(position, x.size[2 + axis], BORDER);
+        }
+    }
+};
+
+template <typename T>
+__global__ void deform_resample(Index count, Tensor<const T> x, Tensor<const T> offset, Tensor<T> dense_y) {
+    if (thread_index() >= count) return;
+    const MovedPixel<T> at(x, offset);
+    store_vector(dense_y.data + thread_index(), at.footprint.template gather<1>(x.at(at.item, at.channel), x.stride + 2));
+}
+
+template <typename T>
+__global__ void deform_resample_backward(Index count, Tensor<const T> grad, Tensor<const T> x, Tensor<const T> offset,
+                                         Tensor<Sum<T>> dx, Tensor<T> doffset) {
+    if (thread_index() >= count) return;
+    const MovedPixel<T> at(x, offset);
+    const auto incoming = load_vector<1>(grad.at(at.item, at.channel, at.row, at.column));
+    Sum<T> slopes[2] = {};
+    at.footprint.scatter(dx.at(at.item, at.channel), dx.stride + 2, incoming);
+    at.footprint.differentiate(x.at(at.item, at.channel), x.stride + 2, incoming, slopes);
+#pragma unroll
+    for (int axis = 0; axis < 2; ++axis) store(doffset.at(at.item, 2 * at.channel + axis, at.row, at.column), slopes[axis]);
+}

@@ -44,24 +44,22 @@ __global__ void homogeneous_points(Index count, Tensor<Sum<T>> points, Axes size
     for (int column = 0; column <= RANK; ++column) *points.at(position, column) = point[column];
 }
 
-// One thread's share of grid sampling: one position, and a run of channels. Neighbouring threads take neighbouring
-// positions, which coalesces on (N, C, ...) data without a change of layout.
-template <typename T, int RANK, int TAPS> struct GridSample {
+// The positions come from `grid` or, if that is absent, straight from the affine map `theta`.
+template <typename T, int RANK, int TAPS> struct GridSample : ChannelRun {
     using S = Sum<T>;
-    Index item, position, first_channel, last_channel;
     S pixels_per_unit[RANK];
     Footprint<S, RANK, TAPS> footprint;
 
-    __device__ GridSample(const Tensor<const T>& x, const Tensor<const T>& grid, Index run, Index outside,
-                          bool align_corners) {
-        item = thread_index();
-        position = peel(item, grid.size[1]);
-        first_channel = peel(item, (x.size[1] + run - 1) / run) * run;
-        last_channel = lesser(first_channel + run, x.size[1]) - 1;
+    __device__ GridSample(const Tensor<const T>& x, const Tensor<const T>& grid, const Tensor<const T>& theta,
+                          const Axes& size, Index run, Index outside, bool align_corners)
+        : ChannelRun(x.size[1], size[0] * size[1] * size[2], run) {
+        S point[RANK + 1] = {};
+        if (!grid.data) homogeneous_point<RANK>(position, size, align_corners, point);
 #pragma unroll
         for (int axis = 0; axis < RANK; ++axis) {
             const Index length = x.size[2 + axis];
-            const S component = widen(*grid.at(item, position, RANK - 1 - axis));
+            const S component = grid.data ? widen(*grid.at(item, position, RANK - 1 - axis))
+                                          : transform<RANK>(theta, item, RANK - 1 - axis, point);
             pixels_per_unit[axis] = S(length - align_corners) / 2;
             footprint.along[axis] = make_taps<TAPS>(component * pixels_per_unit[axis] + S(length - 1) / 2, length, outside);
         }
@@ -71,11 +69,11 @@ template <typename T, int RANK, int TAPS> struct GridSample {
 // y is (N, C, positions).
 // variants: RANK, TAPS = (2, 1), (2, 2), (2, 4), (3, 1), (3, 2)
 template <typename T, int RANK, int TAPS>
-__global__ void grid_sample(Index count, Tensor<const T> x, Tensor<const T> grid, Tensor<T> y, Index run, Index outside,
-                            bool align_corners) {
+__global__ void grid_sample(Index count, Tensor<const T> x, Tensor<const T> grid, Tensor<const T> theta, Tensor<T> y,
+                            Axes size, Index run, Index outside, bool align_corners) {
     if (thread_index() >= count) return;
-    const GridSample<T, RANK, TAPS> at(x, grid, run, outside, align_corners);
-    for (Index c = at.first_channel; c <= at.last_channel; ++c) {
+    const GridSample<T, RANK, TAPS> at(x, grid, theta, size, run, outside, align_corners);
+    for (Index c = at.first_channel; c < at.stop_channel; ++c) {
         store_vector(y.at(at.item, c, at.position), at.footprint.template gather<1>(x.at(at.item, c), x.stride + 2));
     }
 }
@@ -83,12 +81,12 @@ __global__ void grid_sample(Index count, Tensor<const T> x, Tensor<const T> grid
 // variants: RANK, TAPS = (2, 1), (2, 2), (2, 4), (3, 1), (3, 2)
 template <typename T, int RANK, int TAPS>
 __global__ void grid_sample_backward(Index count, Tensor<const T> grad, Tensor<const T> x, Tensor<const T> grid,
-                                     Tensor<Sum<T>> dx, Tensor<Sum<T>> dgrid, Index run, Index outside,
-                                     bool align_corners) {
+                                     Tensor<const T> theta, Tensor<Sum<T>> dx, Tensor<Sum<T>> dgrid, Axes size,
+                                     Index run, Index outside, bool align_corners) {
     if (thread_index() >= count) return;
-    const GridSample<T, RANK, TAPS> at(x, grid, run, outside, align_corners);
+    const GridSample<T, RANK, TAPS> at(x, grid, theta, size, run, outside, align_corners);
     Sum<T> slopes[RANK] = {};
-    for (Index c = at.first_channel; c <= at.last_channel; ++c) {
+    for (Index c = at.first_channel; c < at.stop_channel; ++c) {
         const auto incoming = load_vector<1>(grad.at(at.item, c, at.position));
         at.footprint.scatter(dx.at(at.item, c), dx.stride + 2, incoming);
         if (TAPS > 1) at.footprint.differentiate(x.at(at.item, c), x.stride + 2, incoming, slopes);

@@ -1,4 +1,4 @@
-// Max pooling over (N, C, D, H, W) tensors.
+// Max pooling over (N, C, D, H, W) tensors, and unpooling.
 #include "common.cuh"
 
 // The first maximum of a window, and its row-major position in the plane.
@@ -51,4 +51,28 @@ __global__ void max_pool_backward(Index count, Tensor<const T> grad, Tensor<cons
     Sum<T> best = 0;
     const Index winner = find_maximum(x, item, channel, window, kernel, stride, padding, dilation, best);
     atomicAdd(dense_dx.at(item, channel) + winner, widen(*grad.at(item, channel, window[0], window[1], window[2])));
+}
+
+// The element of `planes` that entry `flat` of `indices` names; null if it is out of range.
+template <typename T> __device__ T* named_element(const Tensor<T>& planes, const Tensor<const Index>& indices, Index flat) {
+    const Index index = indices.data[flat];
+    return within(index, planes.size[1]) ? planes.at(flat / indices.size[1], index) : nullptr;
+}
+
+// Each tensor has one row for each plane, and y starts as zeros.
+template <typename T>
+__global__ void max_unpool(Index count, Tensor<const T> dense_x, Tensor<const Index> dense_indices, Tensor<T> y) {
+    const Index flat = thread_index();
+    if (flat >= count) return;
+    any_order_will_do();
+    if (T* to = named_element(y, dense_indices, flat)) *to = dense_x.data[flat];
+}
+
+template <typename T>
+__global__ void max_unpool_backward(Index count, Tensor<const T> grad, Tensor<const Index> dense_indices,
+                                    Tensor<T> dense_dx) {
+    const Index flat = thread_index();
+    if (flat >= count) return;
+    const T* from = named_element(grad, dense_indices, flat);
+    store(dense_dx.data + flat, from ? widen(*from) : 0);
 }

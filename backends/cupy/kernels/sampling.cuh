@@ -27,6 +27,25 @@ __device__ inline Index pad_tap(Index tap, Index length, Index outside) {
     return phase < length ? phase : period - phase - (outside == REFLECT_AT_EDGE);
 }
 
+// The taps of the position whole + t, where 0 <= t < 1.
+template <int TAPS, typename S> __device__ Taps<S, TAPS> taps_at(Index whole, S t, Index length, Index outside) {
+    Taps<S, TAPS> taps;
+    if constexpr (TAPS == 1) {
+        taps = {{}, {1}, {0}};
+    } else if constexpr (TAPS == 2) {
+        taps = {{}, {1 - t, t}, {-1, 1}};
+    } else {
+        const S u = 1 - t, A = S(-0.75);
+        taps = {{},
+                {A * t * u * u, 1 + t * t * ((A + 2) * t - A - 3), 1 + u * u * ((A + 2) * u - A - 3), A * u * t * t},
+                {A * u * (1 - 3 * t), t * (3 * (A + 2) * t - 2 * (A + 3)), -u * (3 * (A + 2) * u - 2 * (A + 3)),
+                 -A * t * (1 - 3 * u)}};
+    }
+#pragma unroll
+    for (int k = 0; k < TAPS; ++k) taps.pixel[k] = pad_tap(whole + k - (TAPS - 1) / 2, length, outside);
+    return taps;
+}
+
 template <int TAPS, typename S> __device__ Taps<S, TAPS> make_taps(S position, Index length, Index outside) {
     S low = -3, high = S(length + 2);
     if (outside >= REFLECT_AT_EDGE) {
@@ -41,22 +60,8 @@ template <int TAPS, typename S> __device__ Taps<S, TAPS> make_taps(S position, I
         }
     }
     position = clamp(position, low, high);
-    const S whole = TAPS == 1 ? rint(position) : floor(position), t = position - whole;
-    Taps<S, TAPS> taps;
-    if constexpr (TAPS == 1) {
-        taps = {{}, {1}, {0}};
-    } else if constexpr (TAPS == 2) {
-        taps = {{}, {1 - t, t}, {-1, 1}};
-    } else {
-        const S u = 1 - t, A = S(-0.75);
-        taps = {{},
-                {A * t * u * u, 1 + t * t * ((A + 2) * t - A - 3), 1 + u * u * ((A + 2) * u - A - 3), A * u * t * t},
-                {A * u * (1 - 3 * t), t * (3 * (A + 2) * t - 2 * (A + 3)), -u * (3 * (A + 2) * u - 2 * (A + 3)),
-                 -A * t * (1 - 3 * u)}};
-    }
-#pragma unroll
-    for (int k = 0; k < TAPS; ++k) taps.pixel[k] = pad_tap(Index(whole) + k - (TAPS - 1) / 2, length, outside);
-    return taps;
+    const S whole = TAPS == 1 ? rint(position) : floor(position);
+    return taps_at<TAPS>(Index(whole), position - whole, length, outside);
 }
 
 // The taps of one sample along every axis.
@@ -110,5 +115,18 @@ template <typename S, int RANK, int TAPS> struct Footprint {
             for (int axis = 0; axis < RANK; ++axis) totals[axis] += along_grad * slopes[axis];
         });
         return sample;
+    }
+};
+
+// One thread's share of sampling (N, C, ...) data: one position, and a run of channels. Neighbouring threads take
+// neighbouring positions, which coalesces without a change of layout.
+struct ChannelRun {
+    Index item, position, first_channel, stop_channel;
+
+    __device__ ChannelRun(Index channels, Index positions, Index run) {
+        item = thread_index();
+        position = peel(item, positions);
+        first_channel = peel(item, (channels + run - 1) / run) * run;
+        stop_channel = lesser(first_channel + run, channels);
     }
 };
