@@ -11,11 +11,10 @@ from convspec.spec.precision import Array
 
 def input_grid(samples: int) -> tuple[Array, Array]:
     """The directions, as (3, samples^2), and the Driscoll-Healy weight of each."""
-    beta, alpha = np.meshgrid((np.arange(samples) + 0.5) * pi / samples, np.arange(samples) * 2 * pi / samples)
-    beta, alpha, odd = beta.T.reshape(-1), alpha.T.reshape(-1), np.arange(1, samples, 2)
-    rows = beta[::samples]
+    rows, odd = (np.arange(samples) + 0.5) * pi / samples, np.arange(1, samples, 2)
     weights = 2 * np.sin(rows) / samples**2 * (np.sin(rows[:, None] * odd) / odd).sum(axis=1)
-    return directions(np, beta, alpha), weights.repeat(samples)
+    alpha = np.tile(np.arange(samples) * 2 * pi / samples, samples)
+    return directions(np, rows.repeat(samples), alpha), weights.repeat(samples)
 
 
 def directions(xp: Any, beta: Any, alpha: Any) -> Any:

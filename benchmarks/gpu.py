@@ -77,7 +77,7 @@ def main() -> int:
     jobs = min(max((os.cpu_count() or 1) // 2, 1), MOST_JOBS)
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
         report = merged(list(pool.map(partial(check_one, options.backends, options.cases), options.op or built_in())))
-    code = sanitizer and sanitizer.wait()
+    code = sanitizer.wait() if sanitizer else None
     add_timings(report)
 
     verdicts = {None: "not installed", 0: "no errors", 124: "did not finish"}

@@ -73,11 +73,8 @@ def _literal(name: str, values: object, dtype: type = np.float64) -> np.ndarray:
 
 def _example_problems(operator: Operator, example: Example) -> Iterator[str]:
     spec = operator.spec
-    for name, known in (
-        *((n, spec.outputs) for n in example.outputs),
-        *((n, spec.gradients) for n in example.gradients),
-    ):
-        if name not in known:
+    for named, known in ((example.outputs, list(spec.outputs)), (example.gradients, list(spec.gradients))):
+        for name in named.keys() - known:
             raise ArgumentError(f"no formula gives {name!r}. {suggest(name, known)}")
     tensors = {
         name: _literal(name, values, np.int64 if spec.inputs[name].type == "int" else np.float64)

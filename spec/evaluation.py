@@ -13,6 +13,7 @@ from convspec.spec.errors import ArgumentError
 from convspec.spec.expressions import Scope
 from convspec.spec.functions import Function, components, on_every_axis
 from convspec.spec.interpreter import Interpreter
+from convspec.spec.limits import check_size
 from convspec.spec.operator import Call, plain
 from convspec.spec.precision import PRECISIONS, Array, Precision
 from convspec.spec.real import OPEN, Value, doubt, nominal, or_zero
@@ -51,6 +52,9 @@ class Evaluation:
         self.call, self.precision, self._longest_index = call, precision, longest_index
         self._family = family = call.operator.family
         self.interpreter = Interpreter(family.helpers, precision, partial(self._call_operator, self._spec_outputs))
+        for name, lengths in call.index_lengths.items():
+            with family.indices[name].blamed_for_mistakes():
+                check_size([max(components(lengths), default=0)])
         self._scope = call.values | self.interpreter.declare_indices(call.index_lengths, longest_index)
         for name, declared in family.spec.inputs.items():
             self._scope[name] = self._tensor(name, tensors.get(name), declared.default)

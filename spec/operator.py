@@ -62,8 +62,10 @@ class Call:
     @cached_property
     def scope(self) -> Scope:
         """What conditions see."""
-        inputs = self.operator.spec.inputs
-        return self.values | {name: TensorFacts(self.shapes[name], name in self.given) for name in inputs}
+        family = self.operator.family
+        # Not `shapes`, which refuses the negative sizes that the rules have yet to rule out.
+        shapes = {name: family.evaluator.evaluate(family.shapes[name], self.values) for name in family.spec.inputs}
+        return self.values | {name: TensorFacts(shape, name in self.given) for name, shape in shapes.items()}
 
     def is_default(self, keyword: str) -> bool:
         attribute = self.operator.spec.attributes.get(keyword)

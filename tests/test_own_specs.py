@@ -78,7 +78,7 @@ def chain(first, step):
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
-        ('y: {shape: "N, C, *M"}', 'y: {shape: "N, C, *(M * 100000)"}', "too large to judge|the limit is"),
+        ('y: {shape: "N, C, *M"}', 'y: {shape: "N, C, *(M * 1000000000)"}', "too large to judge|the limit is"),
         ("i: M,", "i: M, z: 99999999999,", "too large to judge|the limit is"),
         ("sizes:", chain("sizes:\n  s0: 99", "  s{this}: s{last} * s{last}"), "an integer is too large"),
         ("sizes:", chain("sizes:\n  s0: (1, 1)", "  s{this}: (*s{last}, *s{last})"), "at most 32 components"),

@@ -53,6 +53,11 @@ EXAMPLES = [
     # Both rows of samples lie 32,752 pixels from the image.
     ("A box's size", "roi_align", "float16", {"x": ones((1, 1, 5, 5)), "rois": [[0, 0, -65504, 0, 65504]],
      "output_size": 2, "sampling_ratio": 1}, "y", 0, 0),
+    ("Bins stop short", "ps_roi_pool", "float32", {"x": [[[[1, 2], [3, 4]]]], "rois": [[0, 0, 0, 2, 2]],
+     "output_size": 1}, "y", 0, 2.5),
+    # Each value lands on a pixel of its own, whose gradient is 1.
+    ("The backward pass takes", "max_unpool2d", "float32", {"x": ones((1, 2, 2, 2)),
+     "indices": np.arange(8).reshape(1, 2, 2, 2), "output_size": 3}, "dx", 0, 1),
 ]  # fmt: skip
 
 
@@ -71,11 +76,12 @@ def test_example(torch_backend, example):
     reason, op, dtype, arguments, name, position, right = example
     operator, precision = operator_named(op), PRECISIONS[dtype]
     tensors = {k: precision.round(np.array(v, float)) for k, v in arguments.items() if k in operator.spec.inputs}
+    tensors |= {k: v.astype(np.int64) for k, v in tensors.items() if operator.spec.inputs[k].type == "int"}
     call = operator.bind(
         {k: v.shape for k, v in tensors.items()}, {k: arguments[k] for k in arguments.keys() - tensors}
     )
     tensors["grad"] = np.ones(call.shapes[operator.family.differentiated], precision.storage)
-    case = Case(call, precision, tensors, {"x": "channels_last", "weight": "channels_last"})
+    case = Case(call, precision, tensors, {"x": "channels_last", "weight": "channels_last", "indices": "transposed"})
     expected = case.outputs.get(name) or case.gradients[name[1:]]
     assert expected.value.flat[position] == pytest.approx(right)
 

@@ -125,6 +125,7 @@ def sensitive_backward(grad: Array, x: Array, offset: Array, **arguments: Any) -
     dx = (bins.sampler.matrix().T @ grad_rows).reshape(*bins.split[:2], *bins.split[3:], bins.split[2])
     by_position = bins.sampler.position_gradient(bins.rows, grad_rows).reshape(2, *bins.shape) * bins.reach
     doffset = np.zeros(offset.shape, x.dtype)
+    parts: Any = (..., *bins.parts)
     for axis in range(2):
-        np.add.at(doffset[:, 1 - axis :: 2], (..., *bins.parts), by_position[axis])
+        np.add.at(doffset[:, 1 - axis :: 2], parts, by_position[axis])
     return {"x": np.moveaxis(dx, -1, 2).reshape(x.shape), "offset": doffset}

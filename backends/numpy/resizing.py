@@ -48,7 +48,7 @@ def additive_backward(grad: Array, x: Array, size: Sizes, reduction: int, coordi
 
 
 def depth_to_space(x: Array, block_size: int, mode: str) -> Array:
-    blocks = as_blocks(x, block_size, mode)
+    blocks: Array = as_blocks(x, block_size, mode)
     return blocks.copy().reshape(*blocks.shape[:2], x.shape[2] * block_size, x.shape[3] * block_size)
 
 

@@ -70,16 +70,19 @@ def irregular_conv2d(
 ) -> Tensor:
     rows, columns = (count_to(length, x)[::step] for length, step in zip(x.shape[2:], stride))
     down, right = positions[..., None, None].unbind(2)
-    at = (part.flatten(1, 2) for part in torch.broadcast_tensors(down + rows[:, None], right + columns))
+    at_rows, at_columns = (
+        part.flatten(1, 2) for part in torch.broadcast_tensors(down + rows[:, None], right + columns)
+    )
     # Each channel has its own grid and the batch shares it, so the two axes swap roles.
-    samples = sample_pixels(x.transpose(0, 1), *at, padding_mode="zeros").transpose(0, 1)
+    samples = sample_pixels(x.transpose(0, 1), at_rows, at_columns, "zeros").transpose(0, 1)
     samples = samples.reshape(len(x), prod(positions.shape[:2]), len(rows), len(columns))
     return F.conv2d(samples, weight.flatten(1)[..., None, None], bias, groups=groups)
 
 
 def _cubic_weights(t: Tensor) -> list[Tensor]:
-    near, far = (lambda r: (1.25 * r - 2.25) * r * r + 1), (lambda r: -0.75 * (((r - 5) * r + 8) * r - 4))
-    return [far(t + 1), near(t), near(1 - t), far(2 - t)]
+    near = [(1.25 * r - 2.25) * r * r + 1 for r in (t, 1 - t)]
+    far = [-0.75 * (((r - 5) * r + 8) * r - 4) for r in (t + 1, 2 - t)]
+    return [far[0], *near, far[1]]
 
 
 @widened

@@ -71,7 +71,8 @@ template <typename S, int RANK, int TAPS> struct Footprint {
     // Calls visit(offset, weight, slopes) for each pixel that is read; `stride` has one entry for each axis.
     template <typename Visit> __device__ void each(const Index* stride, Visit visit) const {
         constexpr int CORNERS = TAPS * (RANK > 1 ? TAPS : 1) * (RANK > 2 ? TAPS : 1);
-#pragma unroll
+// Tricubic's 64 corners, all unrolled, would not fit in registers.
+#pragma unroll 16
         for (int corner = 0; corner < CORNERS; ++corner) {
             Index offset = 0;
             bool inside = true;
