@@ -16,7 +16,7 @@ from convspec.conformance.worker import Worker
 from convspec.spec.catalog import built_in, operator_named
 from convspec.spec.precision import PRECISIONS
 
-KNOWN = read_known_failures(built_in_file("torch"), built_in(), {"torch:cpu"})
+KNOWN = read_known_failures(built_in_file("torch"), built_in(), {"torch", "torch:cpu"})
 ones = np.ones
 PEAK = np.eye(1, 599, 299)[None]
 
