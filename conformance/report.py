@@ -1,4 +1,4 @@
-"""What a run found, as the JSON report holds it. docs/reports.md describes the format."""
+"""What a run found, as the JSON report holds it. docs/commands.md describes the format."""
 
 import os
 from pathlib import Path

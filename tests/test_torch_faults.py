@@ -58,6 +58,11 @@ EXAMPLES = [
     # Each value lands on a pixel of its own, whose gradient is 1.
     ("The backward pass takes", "max_unpool2d", "float32", {"x": ones((1, 2, 2, 2)),
      "indices": np.arange(8).reshape(1, 2, 2, 2), "output_size": 3}, "dx", 0, 1),
+    # Output 21 of 29 reads position 21.5 * 2/29 - 0.5 = 57/58.
+    ("Interpolation weights", "resize1d", "bfloat16", {"x": [[[1, 0]]], "size": 29}, "y", 21, 1 / 58),
+    # Every box is the one pixel.
+    ("Bin edges", "roi_pool", "float16", {"x": ones((1, 1, 1, 1)), "rois": np.zeros((2100, 5)), "output_size": 1},
+     "dx", 0, 2100),
 ]  # fmt: skip
 
 

@@ -107,3 +107,16 @@
   tensor: gradients
   when: layout(indices) != "contiguous"
   reason: The backward pass takes a view of the indices, which fails unless they are contiguous.
+
+- op: resize
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: value
+  when: mode != "nearest" and coordinates != "asymmetric" and (mode == "linear" or rank == 2)
+  reason: Interpolation weights are rounded to 16 bits before the second is taken from 1, so a small one loses its digits.
+
+- op: roi_pool
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: value
+  reason: Bin edges and the sum over boxes are computed in 16 bits, so 2,100 ones add up to 2,048 in float16.
