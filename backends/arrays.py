@@ -47,6 +47,16 @@ class NumpyArrays:
     def download(self, array: Any) -> Array:
         return np.asarray(array)
 
+    def state(self, tensor: Any) -> object:
+        """What a backend could change about a tensor, apart from its elements."""
+        return tensor.shape, tensor.strides, tensor.dtype
+
+    def poison(self, sizes: list[int]) -> None:
+        """Leaves blocks of these sizes, in bytes, on the library's free list with every bit set."""
+        blocks = [self.xp.empty(size, np.uint8) for size in sizes]
+        for block in blocks:
+            block.fill(255)
+
     def wait(self, results: Any = None) -> None:
         """Returns once the whole device is idle."""
 
@@ -92,6 +102,16 @@ class TorchArrays(NumpyArrays):
             return np.asarray(self.download(array.detach().view(self.torch.int16)).view(ml_dtypes.bfloat16))
         return np.asarray(array.numpy(force=True))
 
+    def state(self, tensor: Any) -> object:
+        return tensor.shape, tensor.stride(), tensor.data_ptr(), tensor.requires_grad or tensor.grad is not None
+
+    def poison(self, sizes: list[int]) -> None:
+        if self.device.type == "cpu":
+            # Its own blocks come from malloc, but a wrapper may go through NumPy.
+            NumpyArrays().poison(sizes)
+        else:
+            _ = [self.torch.full((size,), 255, dtype=self.torch.uint8, device=self.device) for size in sizes]
+
     def wait(self, results: Any = None) -> None:
         if self.device.type != "cpu":
             self.torch.accelerator.synchronize(self.device)
@@ -134,6 +154,9 @@ class JaxArrays(NumpyArrays):
     def download(self, array: Any) -> Array:
         # Outside 64-bit mode JAX has no int64.
         return np.asarray(array, np.int64 if array.dtype == np.int32 else None)
+
+    def poison(self, sizes: list[int]) -> None:
+        NumpyArrays().poison(sizes)
 
     def wait(self, results: Any = None) -> None:
         self.jax.block_until_ready(results)

@@ -11,7 +11,9 @@ CONTIGUOUS = "contiguous"
 LAYOUTS = (CONTIGUOUS, "channels_last", "transposed", "sliced", "padded", "offset", "broadcast")
 
 # In elements. It keeps the start aligned to 256 bytes in every dtype, as an allocator would.
-_MARGIN = 128
+MARGIN = 256
+FAR_INDEX = -(2**40)
+"""The poison around an integer tensor."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,13 @@ def placement(shape: tuple[int, ...], layout: str) -> Placement:
     return Placement(tuple(strides), int(layout == "offset"))
 
 
+def differs_from_contiguous(shape: tuple[int, ...], layout: str) -> bool:
+    """Whether any element lies elsewhere. The stride of an axis of length 1 does not count."""
+    ours, plain = placement(shape, layout), placement(shape, CONTIGUOUS)
+    moved = any(size > 1 and a != b for size, a, b in zip(shape, ours.strides, plain.strides))
+    return 0 not in shape and (moved or ours.offset > 0)
+
+
 def feasible_layout(values: Array, layout: str) -> str:
     """`layout`, or contiguous where it would be no different or cannot hold these values."""
     if layout == CONTIGUOUS or values.size == 0 or (layout == "broadcast" and (values != values[:1]).any()):
@@ -44,11 +53,11 @@ def feasible_layout(values: Array, layout: str) -> str:
     return CONTIGUOUS if placement(values.shape, layout) == placement(values.shape, CONTIGUOUS) else layout
 
 
-def lay_out(values: Array, layout: str) -> tuple[Array, Placement]:
+def lay_out(values: Array, layout: str, margin: float = np.nan) -> tuple[Array, Placement]:
     """Flat memory that holds the values. The rest of it is poisoned, so that a stray read or write shows."""
     place = placement(values.shape, layout)
-    start = _MARGIN + place.offset
+    start = MARGIN + place.offset
     span = sum(max(size - 1, 0) * stride for size, stride in zip(values.shape, place.strides)) + 1
-    memory = np.full(start + span + _MARGIN, -(2**40) if values.dtype.kind == "i" else np.nan, values.dtype)
+    memory = np.full(start + span + MARGIN, FAR_INDEX if values.dtype.kind == "i" and margin else margin, values.dtype)
     as_strided(memory[start:], values.shape, [stride * memory.itemsize for stride in place.strides])[...] = values
     return memory, Placement(place.strides, start)

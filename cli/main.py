@@ -52,6 +52,9 @@ def check(
     dtype: Annotated[list[str] | None, typer.Option(metavar="D", help="Only this dtype.")] = None,
     cases: Annotated[int, typer.Option(metavar="N", help="Cases for each operator and dtype.")] = 300,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same cases.")] = 1,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also try invalid calls, empty batches, infinities, NaN and exact ties.")
+    ] = False,
     bench: Annotated[bool, typer.Option("--bench", help="Also time each operator on a real workload.")] = False,
     timeout: Annotated[float, typer.Option(metavar="S", help="Seconds after which a call counts as a hang.")] = 30,
     known: Annotated[
@@ -65,7 +68,9 @@ def check(
         from convspec.cli.checking import run_check
 
         options = {"ops": op or (), "dtypes": dtype or (), "cases": cases, "seed": seed, "spec": spec or ()}
-        raise typer.Exit(run_check(backends or [], json, bench=bench, timeout=timeout, known=known, **options))
+        raise typer.Exit(
+            run_check(backends or [], json, strict=strict, bench=bench, timeout=timeout, known=known, **options)
+        )
 
 
 @app.command("list")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,10 @@ GRAD = "grad"
 """The name under which the incoming gradient sits among a case's tensors."""
 
 
+Demand = Literal["conform", "exact", "refuse", "survive"]
+"""The backend must give the spec's results; do so at exact ties too; raise; or merely not crash or hang."""
+
+
 @dataclass(frozen=True)
 class Case:
     call: Call
@@ -24,6 +29,22 @@ class Case:
     tensors: Mapping[str, Array]
     """The inputs that are present and the incoming gradient, in their storage dtype."""
     wished_layouts: Mapping[str, str] = field(default_factory=dict)
+    backward_first: bool = False
+    """A backward function may not count on the forward call that usually comes just before it."""
+    demand: Demand = "conform"
+    about: str = ""
+    """Why it is not judged, if it is not."""
+    zero_margins: frozenset[str] = frozenset()
+    """The tensors with zeros around them instead of poison."""
+
+    @property
+    def is_judged(self) -> bool:
+        return self.demand in ("conform", "exact")
+
+    def margin(self, name: str) -> float:
+        """What fills the memory around a tensor. A maximum may pass over NaN, but never over infinity."""
+        is_ordinal = name != GRAD and self.call.operator.spec.inputs[name].ordinal
+        return 0.0 if name in self.zero_margins else np.inf if is_ordinal else np.nan
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}: {tensor.shape}" for name, tensor in self.inputs.items())
@@ -50,7 +71,7 @@ class Case:
 
     @cached_property
     def evaluation(self) -> Evaluation:
-        return Evaluation(self.call, self.inputs, self.precision)
+        return Evaluation(self.call, self.inputs, replace(self.precision, exact_ties=self.demand == "exact"))
 
     @property
     def outputs(self) -> dict[str, Expected]:
@@ -60,6 +81,8 @@ class Case:
     def grad(self) -> Array:
         """The incoming gradient, zeroed where the output is not judged so that the rest still can be."""
         grad = self.tensors[GRAD]
+        if not self.is_judged:
+            return grad
         return np.where(
             np.isinf(self.outputs[self.call.operator.family.differentiated].bound), grad.dtype.type(0), grad
         )

@@ -38,6 +38,7 @@ def check(
     timeout: float = 30,
     known: PathLike | None = None,
     spec: PathLike | Iterable[PathLike] = (),
+    strict: bool = False,
     bench: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -58,7 +59,9 @@ def check(
     if known is not None:
         read_known_failures(Path(known), catalog, set())  # Its mistakes should not wait for a framework to load.
 
-    report = Report(seed=seed, requested_cases=cases, requested_ops=[operator.name for operator in operators])
+    report = Report(
+        seed=seed, requested_cases=cases, strict=strict, requested_ops=[operator.name for operator in operators]
+    )
     try:
         # The spec's small matrix products gain nothing from threads, which would compete with the backend's.
         with ExitStack() as workers, threadpool_limits(1):

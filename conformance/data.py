@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from convspec.conformance.case import GRAD, Case
+from convspec.conformance.case import GRAD, Case, Demand
 from convspec.spec.contraction import Shape, shape_of
 from convspec.spec.evaluation import Evaluation
 from convspec.spec.functions import per_axis
@@ -15,8 +15,7 @@ from convspec.spec.operator import Call
 from convspec.spec.precision import Array, Precision
 from convspec.spec.real import Value
 
-VALUE_STYLES = ("integers", "dense", "positive", "negative", "sparse", "scaled")
-POSITION_STYLES = ("lattice", "inside", "around", "edges", "far")
+_LARGEST_JUDGED = 1e45
 
 
 @dataclass(frozen=True)
@@ -28,23 +27,33 @@ class Recipe:
     positions: str = "lattice"
     seed: int = 0
     layouts: Mapping[str, str] = field(default_factory=dict)
+    redrawn: tuple[str, ...] = ()
+    """Each mention of a tensor gives it new elements, and leaves the others as they were."""
+    backward_first: bool = False
+    demand: Demand = "conform"
 
     def build(self, precision: Precision) -> Case:
-        rng, family = np.random.default_rng(self.seed), self.call.operator.family
+        family = self.call.operator.family
         shapes = {name: self.call.shapes[name] for name in family.spec.inputs if name in self.call.given}
         shapes[GRAD] = self.call.shapes[family.differentiated]
         tensors: dict[str, Array] = {}
         for name, shape in shapes.items():
+            rng = np.random.default_rng([self.seed, self.redrawn.count(name), *name.encode()])
             if name in family.draws:
                 values = self._drawn(name, tensors, rng, precision)
+            elif self.values == "scaled" and name != GRAD and family.spec.inputs[name].ordinal and rng.random() < 0.6:
+                # Below any finite stand-in for the lowest value.
+                values = rng.uniform(-1, rng.choice([-0.5, 1]), shape) * 0.99 * min(precision.largest, _LARGEST_JUDGED)
             else:
                 values = _values(self.values, shape, rng, precision)
-            # Repeating the first row could break a rule that the draw formula took care to keep.
-            if self.layouts.get(name) == "broadcast" and not (name in family.draws and family.data_rules):
+            if self.layouts.get(name) == "broadcast" and family.may_repeat_rows(name):
                 values = np.broadcast_to(values[:1], shape)
             is_integer = name != GRAD and family.spec.inputs[name].type == "int"
             tensors[name] = values.astype(np.int64) if is_integer else precision.round(values)
-        return Case(self.call, precision, tensors, self.layouts)
+            if self.values == "infinite" and name != GRAD and family.spec.inputs[name].ordinal:
+                tensors[name][values < rng.choice([-2, 1, 3, 5])] = -np.inf
+                tensors[name][values > rng.choice([3, 5])] = np.inf
+        return Case(self.call, precision, tensors, self.layouts, self.backward_first, self.demand)
 
     def _drawn(self, name: str, earlier: Mapping[str, Array], rng: np.random.Generator, precision: Precision) -> Array:
         is_integer = self.call.operator.spec.inputs[name].type == "int"
@@ -73,7 +82,7 @@ EXACT = Precision("exact", np.dtype(np.float64), 53, 0.0)
 def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Precision) -> Array:
     if style == "ones":
         return np.ones(shape)
-    if style == "integers":
+    if style in ("integers", "infinite"):
         return rng.integers(-4, 5, shape).astype(float)
     if style in ("positive", "negative"):
         # Same-sign sums leave a narrow accumulator no cancellation to hide behind.

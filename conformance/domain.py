@@ -2,7 +2,8 @@
 
 import ast
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -19,6 +20,10 @@ class Domain:
     supports: str = ""
     conditions: tuple[Formula, ...] = field(default=(), compare=False)
     """The parts of `supports` that `and` joins, so that each can steer the variable it is about."""
+    aim: str = ""
+    """A further condition, which `conditions` includes."""
+    waived: str = ""
+    """A rule that need not hold."""
 
     @classmethod
     def whole(cls, operator: Operator) -> "Domain":
@@ -26,18 +31,30 @@ class Domain:
 
     @classmethod
     def restricted(cls, operator: Operator, keywords: frozenset[str], supports: str, place: Place) -> "Domain":
-        if not supports.strip():
-            return cls(operator, keywords)
-        whole = operator.condition(supports, place).expression
-        parts = whole.values if isinstance(whole, ast.BoolOp) and isinstance(whole.op, ast.And) else [whole]
-        texts = (ast.unparse(_ShapesAsDimensions(operator).visit(part)) for part in parts)
-        return cls(operator, keywords, supports, tuple(operator.condition(text, place) for text in texts))
+        return cls(operator, keywords, supports.strip(), _parts(operator, supports, place))
+
+    def steered(self, aim: str, place: Place | None = None) -> "Domain":
+        """The part of the domain that also meets a condition."""
+        return replace(self, aim=aim, conditions=self.conditions + _parts(self.operator, aim, place or Place("a goal")))
+
+    @property
+    def unsteered(self) -> "Domain":
+        return Domain.restricted(self.operator, self.keywords, self.supports, Place("SUPPORTS")) if self.aim else self
 
     def admits(self, call: Call) -> bool:
         for name in self.operator.keywords:
             if name not in self.keywords and not call.is_default(name):
                 return False
         return all(call.satisfies(condition) for condition in self.conditions)
+
+
+@lru_cache(maxsize=4096)
+def _parts(operator: Operator, condition: str, place: Place) -> tuple[Formula, ...]:
+    if not condition.strip():
+        return ()
+    whole = operator.condition(condition, place).expression
+    parts = whole.values if isinstance(whole, ast.BoolOp) and isinstance(whole.op, ast.And) else [whole]
+    return tuple(operator.condition(ast.unparse(_ShapesAsDimensions(operator).visit(part)), place) for part in parts)
 
 
 class _ShapesAsDimensions(ast.NodeTransformer):

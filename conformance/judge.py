@@ -1,6 +1,6 @@
 """Holds one observed tensor against what the spec expects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from convspec.spec.evaluation import Expected
 from convspec.spec.precision import Array, Precision
 
-Kind = Literal["value", "shape", "dtype", "missing", "modified_input", "exception", "crash", "timeout"]
+Kind = Literal["value", "shape", "dtype", "missing", "modified_input", "exception", "crash", "timeout", "accepted"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,21 @@ class Element:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """The wrong elements of a tensor, taken together."""
+
+    shape: tuple[int, ...]
+    first: tuple[int, ...]
+    last: tuple[int, ...]
+    interior_axes: int
+    """The most trailing axes on which one of them is neither first nor last."""
+    ratio: float | None
+    """Observed over expected, if that is the same for all."""
+    is_slight: bool
+    """All are off by little beside the values in the tensor."""
+
+
+@dataclass(frozen=True)
 class Failure:
     kind: Kind
     tensor: str | None
@@ -37,6 +52,8 @@ class Failure:
     """Error over bound."""
     output: str = ""
     """What the backend printed."""
+    spread: Spread | None = None
+    observed: Array | None = field(default=None, repr=False, compare=False)
 
     @property
     def signature(self) -> tuple[str, str | None]:
@@ -56,7 +73,7 @@ def _errors(expected: Expected, observed: Array) -> Array:
     """How far each element lies outside what the spec allows before rounding; 0 where it is not judged."""
     errors = np.maximum(np.abs(observed - expected.value) - expected.slack, 0)
     errors[np.isnan(errors)] = np.inf
-    errors[np.isinf(expected.bound)] = 0
+    errors[np.isinf(expected.bound) | (observed == expected.value)] = 0
     if choices := expected.choices:
         errors.flat[choices.positions[observed.flat[choices.positions] == choices.values]] = 0
     return np.asarray(errors)
@@ -82,7 +99,7 @@ def judge(
     if not observed.size:
         return Accuracy()
     with np.errstate(all="ignore"):
-        observed = observed.astype(np.float64)
+        returned, observed = observed, observed.astype(np.float64)
         errors = _errors(expected, observed)
     excess = over_bound(errors, expected.bound)
     worst = int(excess.argmax())
@@ -98,11 +115,28 @@ def judge(
             alternatives=tuple(choices.values[choices.positions == worst][1:].tolist()) if choices else (),
         )
         message = f"{name} is wrong in {element.wrong} of {observed.size} elements"
-        return Failure("value", name, message, element, float(excess.flat[worst]))
+        spread = _spread(expected, observed, excess > 1)
+        return Failure("value", name, message, element, float(excess.flat[worst]), spread=spread, observed=returned)
     if failure := _judge_pools(name, expected, observed):
         return failure
     ulp = 2.0 ** (np.frexp(expected.largest_term)[1] - precision.bits)
     return Accuracy(float(excess.flat[worst]), float(errors.max() / ulp) if expected.largest_term else 0.0)
+
+
+def _spread(expected: Expected, observed: Array, is_wrong: Array) -> Spread:
+    at, right, wrong = np.argwhere(is_wrong), expected.value[is_wrong], observed[is_wrong]
+    is_interior = (at > 0) & (at < np.array(observed.shape) - 1)
+    with np.errstate(all="ignore"):
+        ratios, gap = wrong / right, np.abs(wrong - right).max()
+        is_even = np.isfinite(ratios).all() and np.allclose(ratios, ratios[0], rtol=0.02, atol=0)
+    return Spread(
+        observed.shape,
+        tuple(at.min(axis=0).tolist()),
+        tuple(at.max(axis=0).tolist()),
+        int(is_interior[:, ::-1].cumprod(axis=1).sum(axis=1).max()),
+        float(ratios[0]) if is_even else None,
+        bool(gap < 0.05 * max(np.abs(expected.value).max(), expected.largest_term)),
+    )
 
 
 def _judge_pools(name: str, expected: Expected, observed: Array) -> Failure | None:
@@ -132,5 +166,5 @@ def disagreement(expected: Expected, first: Array, second: Array) -> float:
     with np.errstate(all="ignore"):
         gap = np.abs(first.astype(np.float64) - second.astype(np.float64)) - 2 * expected.slack
     gap[np.isnan(gap)] = np.inf
-    gap[np.isinf(expected.bound)] = 0
+    gap[np.isinf(expected.bound) | (first == second)] = 0
     return float(over_bound(gap, 2 * expected.bound).max(initial=0))

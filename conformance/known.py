@@ -1,6 +1,7 @@
 """Known failures: faults that are reported but do not fail the run."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -8,9 +9,10 @@ from pydantic import BeforeValidator, TypeAdapter
 
 from convspec.backends.layouts import LAYOUTS
 from convspec.conformance.case import Case
+from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.judge import Failure, Kind
-from convspec.conformance.plan import planned
+from convspec.conformance.solver import solve
 from convspec.conformance.subject import GRADIENTS
 from convspec.spec.catalog import Catalog, select
 from convspec.spec.errors import ConvspecError, suggest
@@ -60,6 +62,12 @@ class KnownFailure:
         return (not kinds or failure.kind in kinds) and (not tensors or failure.tensor in tensors)
 
 
+@lru_cache(maxsize=1024)
+def case_condition(operator: Operator, text: str) -> Formula:
+    """A condition of our own making, in the language of `when`."""
+    return operator.condition(text, Place("a diagnosis"), _FACTS)
+
+
 def built_in_file(backend: str) -> Path | None:
     import convspec.backends
 
@@ -100,8 +108,8 @@ def _checked(file: YamlFile, number: int, entry: Entry, catalog: Catalog) -> Kno
     conditions = {operator.name: operator.condition(entry.when, place, _FACTS) for operator in operators}
     for operator in operators:
         # A condition that cannot be evaluated should say so now, not when a case first reaches it.
-        if recipe := planned(Domain.whole(operator), 0, "float32", 0):
-            operator.family.evaluator.holds(conditions[operator.name], recipe.build(PRECISIONS["float32"]).scope)
+        if call := solve(Domain.whole(operator), {}):
+            operator.family.evaluator.holds(conditions[operator.name], Recipe(call).build(PRECISIONS["float32"]).scope)
     return KnownFailure(entry, file.place(number), conditions)
 
 

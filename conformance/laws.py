@@ -9,7 +9,7 @@ import numpy as np
 from convspec.conformance.case import GRAD, Case
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
-from convspec.conformance.plan import ordinary
+from convspec.conformance.drafting import ordinary
 from convspec.conformance.tally import Tally
 from convspec.spec.errors import ConvspecError
 from convspec.spec.evaluation import Evaluation
@@ -28,8 +28,7 @@ def law_cases(domain: Domain, law: str, precision: Precision, seed: int, count: 
     """Cases that meet the law's condition. There are none if the domain rules it out."""
     operator = domain.operator
     when, place = operator.spec.laws[law].when, operator.family.file.place("laws", law, "when")
-    conditions = Domain.restricted(operator, domain.keywords, when, place).conditions
-    narrowed = Domain(operator, domain.keywords, f"{domain.supports} and {when}", domain.conditions + conditions)
+    narrowed = domain.steered(when, place)
     for index in range(count):
         recipe = ordinary(narrowed, Random(f"{seed}/{operator.name}/{law}/{precision.name}/{index}"))
         if recipe is None:

@@ -12,8 +12,8 @@ import numpy as np
 from convspec.conformance.case import Case
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
+from convspec.conformance.drafting import ordinary
 from convspec.conformance.laws import breach_on_spec, law_cases
-from convspec.conformance.plan import ordinary
 from convspec.spec.catalog import Catalog, built_in, read_operators
 from convspec.spec.errors import ArgumentError, ConvspecError, suggest
 from convspec.spec.evaluation import Evaluation

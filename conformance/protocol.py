@@ -17,6 +17,11 @@ class Request:
     """Attributes, and None for each optional tensor; those that are present replace it."""
     results: tuple[str, ...]
     """The names of the outputs, or of the inputs to differentiate."""
+    variables: dict[str, Any]
+    """Every dimension and attribute, for the report."""
+    margins: dict[str, float]
+    """What fills the memory around each tensor."""
+    result_sizes: tuple[int, ...] = ()
     timed: bool = False
 
 
@@ -25,8 +30,8 @@ class Reply:
     kind: Literal["ok", "declined", "no_gradient", "malformed", "mistake", "exception", "crash", "timeout"]
     detail: str = ""
     arrays: dict[str, Array] = field(default_factory=dict)
-    modified: tuple[str, ...] = ()
-    """The inputs whose memory changed."""
+    modified: dict[str, bool] = field(default_factory=dict)
+    """The inputs whose memory changed, and for each whether only the memory beside its elements did."""
     seconds: float = 0.0
     output: str = ""
     poisoned: bool = False

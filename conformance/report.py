@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from convspec.conformance.case import Case
+from convspec.conformance.case import GRAD, Case, Demand
 from convspec.conformance.judge import Element, Kind
 from convspec.conformance.protocol import Request
 from convspec.spec.errors import ConvspecError
-from convspec.spec.operator import Operator
+from convspec.spec.operator import Call, Operator
 from convspec.spec.precision import precision_named
 
 Status = Literal["pass", "fail", "known", "unsupported"]
@@ -32,12 +32,16 @@ class StoredTensor(_Record):
 class StoredCase(_Record):
     op: str
     dtype: str
-    attributes: dict[str, Any]
+    variables: dict[str, Any]
+    """Every dimension and attribute."""
     tensors: dict[str, StoredTensor]
-    """The inputs that are present, and `grad` if the finding is about gradients."""
+    """The inputs that are present, and `grad` for a backward call."""
+    demand: Demand = "conform"
+    about: str = ""
+    backward_first: bool = False
 
     @classmethod
-    def of(cls, case: Case, request: Request) -> "StoredCase":
+    def of(cls, request: Request, case: Case | None = None) -> "StoredCase":
         tensors = {
             name: StoredTensor(
                 shape=values.shape,
@@ -46,16 +50,25 @@ class StoredCase(_Record):
             )
             for name, (values, layout) in request.tensors.items()
         }
-        return cls(op=request.operator, dtype=request.dtype, attributes=case.call.attributes, tensors=tensors)
+        stored = cls(op=request.operator, dtype=request.dtype, variables=request.variables, tensors=tensors)
+        if case:
+            stored.demand, stored.about, stored.backward_first = case.demand, case.about, case.backward_first
+        return stored
 
     def restore(self, operator: Operator) -> Case:
         precision, inputs = precision_named(self.dtype), operator.spec.inputs
-        call = operator.bind({name: t.shape for name, t in self.tensors.items() if name in inputs}, self.attributes)
-        tensors = {"grad": np.zeros(call.shapes[operator.family.differentiated], precision.storage)}
+        given, tensors = frozenset(self.tensors.keys() & inputs), {GRAD: np.zeros(1, precision.storage)}
+        if self.demand == "refuse":
+            values = {name: tuple(v) if isinstance(v, list) else v for name, v in self.variables.items()}
+            call = Call(operator, values, given)
+        else:
+            call = operator.call(self.variables, given)
+            tensors[GRAD] = np.zeros(call.shapes[operator.family.differentiated], precision.storage)
         for name, tensor in self.tensors.items():
             is_integer = name in inputs and inputs[name].type == "int"
             tensors[name] = np.array(tensor.values, np.int64 if is_integer else precision.storage).reshape(tensor.shape)
-        return Case(call, precision, tensors, {name: tensor.layout for name, tensor in self.tensors.items()})
+        layouts = {name: tensor.layout for name, tensor in self.tensors.items()}
+        return Case(call, precision, tensors, layouts, self.backward_first, self.demand, self.about)
 
 
 class Finding(_Record):
@@ -64,13 +77,24 @@ class Finding(_Record):
     message: str
     element: Element | None
     case: StoredCase
+    earlier: list[StoredCase] = []
+    """The calls that must come first, in the same process, for the case to fail."""
     count: int = 1
     """How many cases failed in this way."""
     repeats: bool = True
+    when: str | None = None
+    """A condition that all of them meet, and outside which variations of the case passed."""
+    hints: list[str] = []
     known: str | None = None
     """The reason given by the known failure that covers it."""
     output: str
     script: str
+
+
+class Reach(_Record):
+    reached: int
+    missed: list[str] = []
+    """What the rules and SUPPORTS allow, but no judged case had."""
 
 
 class Accuracy(_Record):
@@ -104,6 +128,7 @@ class Result(_Record):
     """Judged cases that an all-zero output would have passed."""
     laws: dict[str, int] = {}
     """The cases on which each law held."""
+    coverage: dict[str, Reach] = {}
     declined_reasons: dict[str, int] = {}
     not_exercised: list[str] = []
     seconds: float = 0.0
@@ -142,6 +167,7 @@ class Report(_Record):
     seed: int
     requested_cases: int
     requested_ops: list[str] = []
+    strict: bool = False
     interrupted: bool = False
     backends: list[BackendInfo] = []
     unavailable: dict[str, str] = {}

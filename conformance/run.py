@@ -112,11 +112,14 @@ class Run:
             self.report.results.append(result)
 
     def _run_round(self, tallies: list[Tally], advance: Callable[[float], None]) -> None:
-        start, current = monotonic(), Round(tallies, self.report.seed)
+        start, current = monotonic(), Round(tallies, self.report.seed, self.report.strict)
         current.run(advance)
         self.report.agreement += [agreement for agreement in current.agreement.values() if agreement.cases]
         for tally in (tally for tally in tallies if tally.status in ("pass", "known")):
             self._check_laws(tally)
+        # A law's calls may also have failed on another operator.
+        for tally in self._tallies.values():
+            tally.findings.investigate()
         seconds = monotonic() - start
         for tally in tallies:
             tally.seconds, self._complete[tally] = seconds, None

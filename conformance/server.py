@@ -13,14 +13,12 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from convspec.backends.arrays import NoGradientError
-from convspec.backends.layouts import lay_out
 from convspec.backends.loading import Backend
+from convspec.conformance.memory import Inputs, poisoned_heap
 from convspec.conformance.protocol import Reply, Request
 from convspec.spec.errors import ConvspecError
-from convspec.spec.precision import Array
+from convspec.spec.precision import PRECISIONS
 
 _TIMING_SECONDS = 0.25
 _OWN_FILES = {"server.py", "arrays.py"}
@@ -38,16 +36,17 @@ def serve(channel: Connection) -> None:
     except ConvspecError as error:
         channel.send(Reply("mistake", str(error)))
         return
+    inputs = Inputs(backend.arrays)
     while True:
-        reply = _answer(backend, channel.recv())
+        reply = _answer(backend, inputs, channel.recv())
         c_library.fflush(None)
         channel.send(reply)
 
 
-def _answer(backend: Backend, request: Request) -> Reply:
+def _answer(backend: Backend, inputs: Inputs, request: Request) -> Reply:
     start = perf_counter()
     try:
-        return _Invocation(backend, request).run()
+        return _Invocation(backend, inputs, request).run()
     except NotImplementedError as error:
         return Reply("declined", str(error).strip().partition("\n")[0][:200], seconds=perf_counter() - start)
     except NoGradientError as error:
@@ -65,19 +64,13 @@ def _answer(backend: Backend, request: Request) -> Reply:
 
 
 class _Invocation:
-    def __init__(self, backend: Backend, request: Request) -> None:
-        self.backend, self.arrays, self.request = backend, backend.arrays, request
+    def __init__(self, backend: Backend, inputs: Inputs, request: Request) -> None:
+        self.backend, self.arrays, self.inputs, self.request = backend, backend.arrays, inputs, request
         backend.prepare(request.dtype)
-        self.tensors: dict[str, Any] = {}
-        self._memory: dict[str, tuple[Array, Any]] = {}
-        for name, (values, layout) in request.tensors.items():
-            if self.arrays.has_layouts:
-                original, place = lay_out(values, layout)
-                memory = self.arrays.upload(original)
-                self.tensors[name] = self.arrays.view(memory, values.shape, place)
-                self._memory[name] = original, memory
-            else:
-                self.tensors[name] = self.arrays.upload(values)
+        self.tensors = {
+            name: inputs.place(name, values, layout, request.margins[name])
+            for name, (values, layout) in request.tensors.items()
+        }
 
     def _call(self, function: Callable[..., Any], positional: tuple[str, ...], **replaced: Any) -> Any:
         tensors = self.tensors | replaced
@@ -108,20 +101,16 @@ class _Invocation:
 
     def run(self) -> Reply:
         work = self._work()
-        results, seconds = self._timed(work)
         if self.request.timed:
-            # The call above was the warm-up.
+            self._timed(work)  # The warm-up.
             samples, end = list[float](), perf_counter() + _TIMING_SECONDS
             while not samples or perf_counter() < end:
                 samples.append(self._timed(work)[1])
             return Reply("ok", seconds=median(samples))
+        with poisoned_heap(self.arrays, self.request.result_sizes, PRECISIONS[self.request.dtype].storage.itemsize):
+            results, seconds = self._timed(work)
         reply = self._gradients(results) if "grad" in self.tensors else self._outputs(results)
-        reply.seconds = seconds
-        reply.modified = tuple(
-            name
-            for name, (original, memory) in self._memory.items()
-            if not np.array_equal(original.view(np.uint8), self.arrays.download(memory).view(np.uint8))
-        )
+        reply.seconds, reply.modified = seconds, self.inputs.damage(self.tensors)
         return reply
 
     def _outputs(self, results: Any) -> Reply:

@@ -32,8 +32,8 @@ class Shrinker:
     def __init__(
         self, domain: Domain, recipe: Recipe, case: Case, failure: Failure, retry: Callable[[Case], Failure | None]
     ) -> None:
-        self.case, self.failure = case, failure
-        self._domain, self._recipe, self._retry = domain, recipe, retry
+        self.recipe, self.case, self.failure = recipe, case, failure
+        self._domain, self._retry = domain, retry
         self._needed_excess = min(failure.excess, _CLEAR_EXCESS)
         self._tried: set[str] = set()
         self._deadline = 0.0
@@ -67,8 +67,8 @@ class Shrinker:
             return False
         self._tried.add(key)
         if any(map(self._accept, self._candidates(recipe))):
-            self._recipe = recipe
-        return self._recipe is recipe
+            self.recipe = recipe
+        return self.recipe is recipe
 
     def _candidates(self, recipe: Recipe) -> Iterator[Case]:
         """The fault may need the right data, so what failed is tried first, cut to size, and then fresh data."""
@@ -78,7 +78,7 @@ class Shrinker:
             return
         old, new = self.case.tensors, fresh.tensors
         fits = all(name in old and all(np.less_equal(new[name].shape, old[name].shape)) for name in new)
-        if fits and (recipe.values, recipe.positions) == (self._recipe.values, self._recipe.positions):
+        if fits and (recipe.values, recipe.positions) == (self.recipe.values, self.recipe.positions):
             for cut in (lambda size: slice(size), lambda size: slice(-size, None) if size else slice(0)):
                 yield replace(fresh, tensors={name: old[name][tuple(map(cut, new[name].shape))] for name in new})
         yield fresh
@@ -87,16 +87,16 @@ class Shrinker:
 
     def _accept_wishes(self, wishes: Wishes) -> bool:
         call = solve(self._domain, wishes)
-        is_simpler = call is not None and _complexity(call) < _complexity(self._recipe.call)
-        return call is not None and is_simpler and self._accept_recipe(replace(self._recipe, call=call))
+        is_simpler = call is not None and _complexity(call) < _complexity(self.recipe.call)
+        return call is not None and is_simpler and self._accept_recipe(replace(self.recipe, call=call))
 
     def _current_wishes(self) -> Wishes:
-        call, spec = self._recipe.call, self._domain.operator.spec
+        call, spec = self.recipe.call, self._domain.operator.spec
         names = [*spec.dimensions, *(name for name in spec.attributes if not call.is_default(name))]
         return wishes_for(call.operator, {name: call.values[name] for name in names}, call.given)
 
     def _shrink_sizes(self) -> bool:
-        operator, before = self._domain.operator, self._recipe
+        operator, before = self._domain.operator, self.recipe
         dimensions = operator.spec.dimensions
         for name in (*operator.keywords, *dimensions):
             without = {key: wish for key, wish in self._current_wishes().items() if key != name}
@@ -107,26 +107,26 @@ class Shrinker:
                 for axis in range(len(self._current_wishes()[name])):
                     while any(self._accept_wishes(wishes) for wishes in self._smaller(name, axis)):
                         pass
-        return self._recipe is not before
+        return self.recipe is not before
 
     def _smaller(self, name: str, axis: int) -> Iterator[Wishes]:
         wishes, lowest = self._current_wishes(), declared(self._domain.operator, name).min
-        sizes = components(self._recipe.call.values[name])
+        sizes = components(self.recipe.call.values[name])
         gap = sizes[axis] - lowest
         for step in sorted({gap, gap // 2, gap // 4, gap // 16, min(gap, 2), min(gap, 1)} - {0}, reverse=True):
             yield wishes | {name: tuple(Wish(size - step * (other == axis)) for other, size in enumerate(sizes))}
 
     def _shrink_choices(self) -> bool:
-        before = self._recipe
+        before = self.recipe
         for name in before.layouts:
-            layouts = {other: layout for other, layout in self._recipe.layouts.items() if other != name}
-            self._accept_recipe(replace(self._recipe, layouts=layouts))
+            layouts = {other: layout for other, layout in self.recipe.layouts.items() if other != name}
+            self._accept_recipe(replace(self.recipe, layouts=layouts))
         for style in ("ones", "integers"):
-            if self._recipe.values == style or self._accept_recipe(replace(self._recipe, values=style)):
+            if self.recipe.values == style or self._accept_recipe(replace(self.recipe, values=style)):
                 break
-        if self._recipe.positions != "lattice" and self._domain.operator.family.draws:
-            self._accept_recipe(replace(self._recipe, positions="lattice"))
-        return self._recipe is not before
+        if self.recipe.positions != "lattice" and self._domain.operator.family.draws:
+            self._accept_recipe(replace(self.recipe, positions="lattice"))
+        return self.recipe is not before
 
     def _accept_numbers(self, name: str, values: Array) -> bool:
         """Also true if the tensor holds these values already."""

@@ -4,7 +4,7 @@ Variables are settled one at a time, each among the values that the rules still 
 thrown away. Only a dead end, which takes an unusual SUPPORTS condition, starts over in another order.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from random import Random
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from convspec.spec.syntax import Formula
 
 _ATTEMPTS = 60
 _SEARCH_WIDTHS = (48, 500, 10_000, 140_000)
+_WIDEST_STEP = 4
 
 
 class Wish(NamedTuple):
@@ -36,6 +37,10 @@ Wishes = dict[str, Any]
 optional tensor that is present. What is left out takes its default, or else its smallest value."""
 
 
+Slot = tuple[str, int]
+"""An integer variable and one of its axes."""
+
+
 def declared(operator: Operator, name: str) -> Any:
     return operator.spec.dimensions.get(name) or operator.spec.attributes.get(name)
 
@@ -46,6 +51,27 @@ def is_integer(operator: Operator, name: str) -> bool:
 
 def axis_count(operator: Operator, name: str) -> int:
     return operator.rank if declared(operator, name).per_axis else 1
+
+
+def is_extent(operator: Operator, name: str) -> bool:
+    """Whether an integer sets how large the tensors are, as dimensions and required attributes do."""
+    return getattr(declared(operator, name), "default", None) is None
+
+
+def slots(operator: Operator) -> Iterator[Slot]:
+    for name in (*operator.spec.dimensions, *operator.spec.attributes):
+        if is_integer(operator, name):
+            yield from ((name, axis) for axis in range(axis_count(operator, name)))
+
+
+def slot_name(operator: Operator, slot: Slot) -> str:
+    return f"{slot[0]}[{slot[1]}]" if declared(operator, slot[0]).per_axis else slot[0]
+
+
+def wish_for(operator: Operator, wishes: Wishes, slot: Slot, wish: Wish) -> None:
+    name, axis = slot
+    current = wishes.get(name) or (Wish(0),) * axis_count(operator, name)
+    wishes[name] = (*current[:axis], wish, *current[axis + 1 :])
 
 
 def options(operator: Operator, name: str) -> list[Any]:
@@ -66,7 +92,7 @@ def wishes_for(operator: Operator, values: Mapping[str, Any], given: frozenset[s
     return wishes
 
 
-def solve(domain: Domain, wishes: Wishes) -> Call | None:
+def solve(domain: Domain, wishes: Wishes, attempts: int = _ATTEMPTS) -> Call | None:
     """The valid call nearest to the wishes, or None if none is found."""
     operator, spec = domain.operator, domain.operator.spec
     free = [
@@ -78,12 +104,13 @@ def solve(domain: Domain, wishes: Wishes) -> Call | None:
     # An attribute whose default is a formula follows it unless something is wished for.
     order = [name for name in free if name in wishes or name not in operator.family.defaults]
     detours = Random(0)
-    for attempt in range(_ATTEMPTS):
+    for attempt in range(attempts):
         search = _Search(domain, order)
         involved = search.run(wishes)
         if search.is_complete:
             values = {name: search.settled[name] for name in order if name not in spec.inputs}
-            return operator.call(values, [name for name in order if name in spec.inputs and search.settled[name]])
+            # The search has checked every rule that is not waived.
+            return operator.unchecked(values, [name for name in order if name in spec.inputs and search.settled[name]])
         blamed = [name for name in free if name in involved]
         if not blamed:
             break
@@ -134,7 +161,7 @@ def _deciders(domain: Domain, order: tuple[str, ...]) -> dict[str | None, list[t
         return names
 
     deciders: dict[str | None, list[tuple[Formula, set[str]]]] = {}
-    for condition in (*family.rules.values(), *domain.conditions):
+    for condition in (*(rule for name, rule in family.rules.items() if name != domain.waived), *domain.conditions):
         needs = depends_on(condition)
         deciders.setdefault(next((name for name in reversed(order) if name in needs), None), []).append(
             (condition, needs)
@@ -147,6 +174,7 @@ class _Search:
         self.operator, self.order = domain.operator, order
         self.settled: Scope = {}
         self.is_complete = False
+        self._is_breaking = bool(domain.waived)
         self._decided_by = _deciders(domain, tuple(order))
 
     def run(self, wishes: Wishes) -> set[str]:
@@ -177,9 +205,10 @@ class _Search:
 
     def _settle_option(self, name: str, wish: Any) -> Any:
         preferred = [value for value in (wish, self._default(name)) if value is not None]
-        return next(
-            (value for value in preferred + options(self.operator, name) if all(self._verdicts(name, value))), None
-        )
+        candidates = preferred + options(self.operator, name)
+        if self._is_breaking and getattr(declared(self.operator, name), "type", "") == "float":
+            candidates += [0.0, -1.0, 1e6]
+        return next((value for value in candidates if all(self._verdicts(name, value))), None)
 
     def _settle_integer(self, name: str, wishes: tuple[Wish, ...] | None) -> Any:
         variable, count = declared(self.operator, name), axis_count(self.operator, name)
@@ -191,9 +220,12 @@ class _Search:
         for width in _SEARCH_WIDTHS:
             ranges = [
                 np.concatenate(
-                    [np.arange(variable.min, min(variable.min + width, start)), np.arange(start, start + width)]
+                    [
+                        np.arange(variable.min, min(variable.min + width, start)),
+                        np.arange(start, start + max(width, _WIDEST_STEP * skip)),
+                    ]
                 )
-                for start, _ in wishes
+                for start, skip in wishes
             ]
             # Each axis's candidates lie along their own array axis, so a condition across axes sees every combination.
             spread = tuple(values.reshape((-1,) + (1,) * axis) for axis, values in enumerate(ranges))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from convspec.conformance.case import Case
 from convspec.conformance.domain import Domain
-from convspec.conformance.plan import ordinary
+from convspec.conformance.drafting import ordinary
 from convspec.spec.catalog import operator_named
 from convspec.spec.errors import ConvspecError
 from convspec.spec.precision import precision_named

@@ -1,8 +1,10 @@
 """A backend under test: what it accepts, and what becomes of one case on it."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from math import prod
 
 import numpy as np
 
@@ -43,6 +45,8 @@ class Subject:
         self.description = worker.start()
         self.domains: dict[str, Domain] = {}
         self.backward_keywords: dict[str, frozenset[str]] = {}
+        self.investigation_seconds: dict[str, float] = defaultdict(float)
+        """By operator."""
         try:
             self._read_functions(catalog)
         except ConvspecError as error:
@@ -103,10 +107,18 @@ class Subject:
             operator.required_inputs,
             {name: case.call.values.get(name) for name in operator.keywords if name in keywords},
             results,
+            case.call.variables,
+            {name: case.margin(name) for name in tensors},
+            tuple(prod(case.call.shapes[name]) for name in results) if case.is_judged else (),
         )
 
     def run(self, case: Case, timeout: float | None = None, with_gradients: bool = True) -> Trial:
-        trial, spec = Trial(), case.call.operator.spec
+        if not case.is_judged:
+            return self._run_unjudged(case, timeout)
+        trial, spec, early = Trial(), case.call.operator.spec, None
+        with_gradients &= any(name in case.call.given for name in spec.gradients)
+        if with_gradients and case.backward_first and case.call.operator.name in self.backward_keywords:
+            early = self.worker.call(self.request(case, backward=True), timeout)
         reply = self.worker.call(self.request(case), timeout)
         if reply.kind == "declined":
             return Trial(declined=reply.detail, seconds=reply.seconds)
@@ -116,16 +128,39 @@ class Subject:
                     self._judge(name, case.outputs[name], reply.arrays[name], case, reply, trial, output.type == "int")
                 else:
                     self._lacks(name, "it is not returned", trial, required=not output.optional)
-        if with_gradients and not trial.failures and any(name in case.call.given for name in spec.gradients):
-            self._run_backward(case, timeout, trial)
+        if with_gradients and not trial.failures:
+            self._run_backward(case, timeout, trial, early)
         return trial
 
-    def _run_backward(self, case: Case, timeout: float | None, trial: Trial) -> None:
+    def _run_unjudged(self, case: Case, timeout: float | None) -> Trial:
+        """Raising is always right here."""
+        trial, reply = Trial(), self.worker.call(self.request(case), timeout)
+        if reply.kind == "declined":
+            return Trial(declined=reply.detail)
+        if reply.kind != "exception" or reply.poisoned:
+            self._returned(reply, None, trial)
+        if reply.kind == "ok" and case.demand == "refuse":
+            trial.failures = [Failure("accepted", None, "the call returned, but should raise", output=reply.output)]
+        elif (
+            reply.kind == "ok"
+            and case.call.operator.spec.gradients
+            and self._may_have_gradients(case.call.operator.name)
+        ):
+            reply = self.worker.call(self.request(case, backward=True), timeout)
+            if reply.kind != "exception" or reply.poisoned:
+                self._returned(reply, GRADIENTS, trial)
+        trial.failures = [replace(f, message=f"{case.about}, and {f.message}") for f in trial.failures]
+        return trial
+
+    def _may_have_gradients(self, operator: str) -> bool:
+        return operator in self.backward_keywords or self.description.arrays not in ("numpy", "cupy")
+
+    def _run_backward(self, case: Case, timeout: float | None, trial: Trial, early: Reply | None) -> None:
         operator = case.call.operator
-        if operator.name not in self.backward_keywords and self.description.arrays in ("numpy", "cupy"):
+        if not self._may_have_gradients(operator.name):
             self._lacks(GRADIENTS, f"forward only; there is no {operator.name}_backward", trial)
             return
-        reply = self.worker.call(self.request(case, backward=True), timeout)
+        reply = early or self.worker.call(self.request(case, backward=True), timeout)
         if reply.kind == "no_gradient":
             self._lacks(GRADIENTS, f"forward only; {reply.detail}", trial)
         elif reply.kind == "declined":
@@ -161,7 +196,8 @@ class Subject:
         elif reply.kind in ("exception", "crash", "timeout"):
             trial.failures.append(Failure(reply.kind, tensor, f"{call} {reply.detail}", output=reply.output))
         elif reply.modified:
-            message = f"{call} wrote to its input {' and '.join(reply.modified)}, or to the memory beside it"
+            places = [f"{'beside' if beside else 'to'} its input {name}" for name, beside in reply.modified.items()]
+            message = f"{call} wrote {' and '.join(places)}"
             trial.failures.append(Failure("modified_input", tensor, message, output=reply.output))
         return reply.kind == "ok"
 

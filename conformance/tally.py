@@ -1,24 +1,23 @@
-"""Collects one backend's trials on one operator and dtype into a result, shrinking what fails."""
+"""Collects one backend's trials on one operator and dtype into a result."""
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
-from time import monotonic
+from dataclasses import replace
 
 from convspec.conformance import report
 from convspec.conformance.case import Case
+from convspec.conformance.coverage import LAID_OUT, Coverage
 from convspec.conformance.data import Recipe
-from convspec.conformance.judge import Accuracy, Failure, is_weak
+from convspec.conformance.findings import Findings
+from convspec.conformance.investigation import Investigator, Occurrence
+from convspec.conformance.judge import Accuracy, is_weak
 from convspec.conformance.known import KnownFailure
-from convspec.conformance.report import Finding, Result, Status, StoredCase
-from convspec.conformance.reproducer import write_script
-from convspec.conformance.shrink import Shrinker
+from convspec.conformance.landmarks import Landmarks
+from convspec.conformance.report import Reach, Result, Status
 from convspec.conformance.subject import Subject, Trial
 from convspec.spec.operator import Operator
 from convspec.spec.precision import Array
 
-_SHRINK_SECONDS = 10.0
-_KNOWN_SHRINK_SECONDS = 0.25
 _MOST_CRASHES = 5
 _DRAWS_PER_CASE = 10
 _FEWEST_DRAWS = 200
@@ -36,10 +35,12 @@ class Tally:
         """The cases on which each law held."""
         self.declined: Counter[str] = Counter()
         self._not_exercised: Counter[str] = Counter()
-        self._findings: dict[object, Finding] = {}
+        self._investigator = Investigator(subject, operator, known, self._trial)
+        self.findings = Findings(self._investigator)
+        self._coverage, self.landmarks = Coverage(self.domain), Landmarks()
+        self._strict: Counter[str] = Counter()
         self._accuracies: list[Accuracy] = []
-        self._backend_seconds = self._slowest_call = 0.0
-        self._shrink_seconds = _SHRINK_SECONDS
+        self._backend_seconds = 0.0
         self._crashes = 0
         self._avoided: set[KnownFailure] = set()
 
@@ -68,9 +69,15 @@ class Tally:
         self._own_judged += is_own
         self.weak += is_weak(case.outputs[self.operator.family.differentiated])
         self._not_exercised.update(trial.not_exercised)
+        self._coverage.add(case.call, case.wished_layouts)
         if not trial.failures:
             self._accuracies.append(trial.accuracy)
         return None if trial.is_excused else trial
+
+    def run_strict(self, kind: str, recipe: Recipe, case: Case) -> None:
+        """These come on top, and cannot turn `unsupported` into `pass`."""
+        if self.is_healthy and self._attempt(recipe, case).declined is None:
+            self._strict[kind] += 1
 
     def outputs_for_law(self, recipe: Recipe, case: Case) -> dict[str, Array]:
         """The outputs of a call that a law makes, or nothing unless they conform."""
@@ -83,9 +90,10 @@ class Tally:
         applicable = [entry for entry in self.known if entry.applies_to(case)]
         if self._avoided.intersection(applicable):
             return Trial(declined="known to crash or hang")
-        trial = self._trial(case, applicable, None, with_gradients)
+        history = tuple(self.subject.worker.history)
+        trial = self._trial(case, None, with_gradients, applicable)
         self._backend_seconds += trial.seconds
-        self._slowest_call = max(self._slowest_call, trial.seconds)
+        self._investigator.slowest_call = max(self._investigator.slowest_call, trial.seconds)
         for entry in applicable if trial.declined is None and with_gradients else ():
             entry.matched += 1
         for failure in trial.failures:
@@ -93,79 +101,32 @@ class Tally:
             for entry in excuses:
                 entry.failed += 1
             trial.is_excused |= bool(excuses)
-            self._record(recipe, case, failure, excuses[0] if excuses else None)
+            if failure.kind in ("crash", "timeout") and case.is_judged:
+                self._avoided.update(excuses[:1])
+                self._crashes += 0 if excuses else _MOST_CRASHES if failure.kind == "timeout" else 1
+            # A copy leaves the evaluation behind, which is large.
+            self.findings.add(Occurrence(recipe, replace(case), failure, excuses[0] if excuses else None, history))
         return trial
 
     def _trial(
-        self, case: Case, applicable: Sequence[KnownFailure], timeout: float | None, with_gradients: bool = True
+        self,
+        case: Case,
+        timeout: float | None,
+        with_gradients: bool = True,
+        applicable: Sequence[KnownFailure] | None = None,
     ) -> Trial:
         trial = self.subject.run(case, timeout, with_gradients)
+        if applicable is None:
+            applicable = [entry for entry in self.known if entry.applies_to(case)]
         if any("crash" in entry.entry.kind for entry in applicable):
             # What did not crash may still have corrupted the heap, and the next case would take the blame.
             self.subject.worker.stop()
         return trial
 
-    def _record(self, recipe: Recipe, case: Case, failure: Failure, excuse: KnownFailure | None) -> None:
-        if failure.kind in ("crash", "timeout"):
-            if excuse:
-                self._avoided.add(excuse)
-            else:
-                self._crashes += _MOST_CRASHES if failure.kind == "timeout" else 1
-        key = excuse or failure.signature
-        if key in self._findings:
-            self._findings[key].count += 1
-            return
-        # Recorded before shrinking, which Ctrl-C may cut short.
-        self._findings[key] = self._finding(case, failure, excuse)
-
-        def retry(candidate: Case, timeout: float | None = None) -> Failure | None:
-            applicable = [entry for entry in self.known if entry.applies_to(candidate)]
-            for other in self._trial(candidate, applicable, timeout).failures:
-                other_excuse = next((entry for entry in applicable if entry.explains(other)), None)
-                if other.signature == failure.signature and other_excuse is excuse:
-                    return other
-            return None
-
-        is_hang = failure.kind == "timeout"
-        if not is_hang and retry(case) is None:
-            self._findings[key].repeats = False
-            return
-        shrinker = Shrinker(self.domain, recipe, case, failure, partial(retry, timeout=self._patience(is_hang)))
-        start = monotonic()
-        shrinker.shrink(_KNOWN_SHRINK_SECONDS if excuse else max(self._shrink_seconds, 1))
-        self._shrink_seconds -= monotonic() - start
-        # A hang is shrunk with a short timeout, which a call that is merely slow may also miss.
-        if confirmed := retry(shrinker.case) if is_hang else shrinker.failure:
-            self._findings[key] = self._finding(shrinker.case, confirmed, excuse)
-
-    def _patience(self, is_hang: bool) -> float:
-        """The timeout while shrinking."""
-        full = self.subject.worker.timeout
-        if not is_hang:
-            return full
-        return min(full, max(0.5, 10 * self._slowest_call) if self._slowest_call else full / 10)
-
-    def _finding(self, case: Case, failure: Failure, excuse: KnownFailure | None) -> Finding:
-        is_backward = failure.tensor is not None and failure.tensor not in self.operator.spec.outputs
-        request = self.subject.request(case, is_backward)
-        return Finding(
-            kind=failure.kind,
-            tensor=failure.tensor,
-            message=failure.message,
-            element=failure.element,
-            case=StoredCase.of(case, request),
-            known=excuse.entry.reason if excuse else None,
-            output=failure.output,
-            script=write_script(self.subject.description, case, request, failure),
-        )
-
     @property
     def status(self) -> Status:
-        findings = self._findings.values()
-        if any(finding.known is None for finding in findings):
-            return "fail"
-        if findings:
-            return "known"
+        if self.findings:
+            return "known" if self.findings.are_all_known else "fail"
         # A backend may decline everything but the calls with nothing to compute, and those prove nothing.
         only_weak = self.weak == self.judged and self.declined.total() > self.judged
         return "unsupported" if only_weak or self.judged * 10 < self.wanted else "pass"
@@ -179,9 +140,19 @@ class Tally:
         if unchecked := [law for law, cases in self.laws.items() if not cases]:
             gaps.append(f"laws with no case that it could complete: {', '.join(unchecked)}")
         for gap, count in self._not_exercised.items():
-            is_partial = gap.startswith("gradients") and count < self.judged and not self._findings
+            is_partial = gap.startswith("gradients") and count < self.judged and not self.findings
             gaps.append(f"{gap}, in {count} of {self.judged} cases" if is_partial else gap)
         return gaps
+
+    def _reach(self) -> dict[str, Reach]:
+        reach = {kind: Reach(reached=n, missed=missed) for kind, (n, missed) in self._coverage.by_kind().items()}
+        if not self.subject.description.has_layouts:
+            reach.pop(LAID_OUT, None)
+        if self.landmarks.reached:
+            # Without drawn positions, only the rules decide which can occur.
+            missed = self.landmarks.missed() if self.operator.family.draws else []
+            reach["boundaries and ties"] = Reach(reached=len(self.landmarks.reached), missed=missed)
+        return reach | {kind: Reach(reached=count) for kind, count in self._strict.items()}
 
     def _accuracy(self) -> report.Accuracy | None:
         if not self._accuracies:
@@ -197,7 +168,8 @@ class Tally:
             status=self.status,
             cases=self.judged,
             declined=self.declined.total(),
-            findings=list(self._findings.values()),
+            findings=self.findings.report(),
+            coverage=self._reach(),
             accuracy=self._accuracy(),
             weak=self.weak,
             declined_reasons=dict((+self.declined).most_common(5)),

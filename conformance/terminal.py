@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,12 +12,14 @@ from rich.table import Table
 from rich.text import Text
 
 from convspec.conformance.judge import Element
-from convspec.conformance.report import Agreement, Finding, Report, Result, StoredTensor
+from convspec.conformance.report import Agreement, Finding, Report, Result, StoredCase, StoredTensor
 from convspec.spec.precision import PRECISIONS
 
 _STATUS_STYLES = {"pass": "green", "fail": "bold red", "known": "yellow", "unsupported": "dim"}
 _LONGEST_SCRIPT = 6000
 _MOST_ELEMENTS = 64
+_MOST_EARLIER = 8
+_MOST_MISSED = 6
 _WIDTH_OF_A_LOG = 200
 
 
@@ -106,8 +108,22 @@ def _show_verdicts(console: Console, report: Report) -> None:
     if held := [cases for result in report.results for cases in result.laws.values() if cases]:
         laws = {(result.op, law) for result in report.results for law, cases in result.laws.items() if cases}
         say(console, f"{len(laws)} laws also held, on {sum(held)} cases.", "dim")
+    _show_coverage(console, report.results)
     if report.agreement:
         say(console, "apart: the widest gap between two backends, over what two correct kernels may differ by.", "dim")
+
+
+def _show_coverage(console: Console, results: list[Result]) -> None:
+    reached, totals = Counter[str](), Counter[str]()
+    for result in (result for result in results if result.status != "unsupported"):
+        for kind, reach in result.coverage.items():
+            reached[kind] += reach.reached
+            totals[kind] += reach.reached + len(reach.missed)
+    parts = [
+        f"{reached[kind]}{f' of {total}' * (total > reached[kind])} {kind}" for kind, total in totals.items() if total
+    ]
+    if parts:
+        say(console, f"Covered: {', '.join(parts)}.", "dim")
 
 
 def _show_benchmarks(console: Console, results: list[Result]) -> None:
@@ -132,6 +148,10 @@ def _show_notes(console: Console, report: Report) -> None:
     for result in report.results:
         for gap in result.not_exercised:
             note("Not exercised", result, gap)
+        missed = [goal for reach in result.coverage.values() for goal in reach.missed]
+        if missed and result.status in ("pass", "known"):
+            more = f"; and {len(missed) - _MOST_MISSED} more" * (len(missed) > _MOST_MISSED)
+            note("Not reached", result, "; ".join(missed[:_MOST_MISSED]) + more)
         if result.declined:
             reason = next(iter(result.declined_reasons))
             note("Declined", result, f"{result.declined} cases: {reason}")
@@ -160,13 +180,18 @@ def _show_notes(console: Console, report: Report) -> None:
 def _show_failures(console: Console, results: list[Result]) -> None:
     shown: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for result in results:
+        # Another dtype's findings are likely the same faults; this one's are distinct.
+        earlier, repeated = (
+            shown[result.backend, result.op],
+            Counter((f.kind, f.tensor) for f in shown[result.backend, result.op]),
+        )
         for finding in result.findings:
             if finding.known is not None:
                 continue
             headline, _, detail = finding.message.partition("\n")
             say(console, f"\nFAIL {result.backend} {result.op} {result.dtype}: {headline}", "bold red")
-            earlier = shown[result.backend, result.op]
-            if any((other.kind, other.tensor) == (finding.kind, finding.tensor) for other in earlier):
+            repeated[finding.kind, finding.tensor] -= 1
+            if repeated[finding.kind, finding.tensor] >= 0:
                 say(console, f"  As above, in {finding.count} of {result.cases} cases; --json has this one too.", "dim")
                 continue
             if detail:
@@ -176,11 +201,25 @@ def _show_failures(console: Console, results: list[Result]) -> None:
 
 
 def _show_finding(console: Console, finding: Finding, cases: int) -> None:
-    which = "The smallest" if finding.repeats else "This one passed when run again, so earlier calls may matter"
+    if finding.when:
+        say(console, f"  Only when {finding.when}", "bold")
+    for hint in finding.hints:
+        say(
+            console,
+            f"  {hint[0].upper()}{hint[1:]}." if not hint.startswith(f"{finding.tensor} ") else f"  {hint}.",
+            "bold",
+        )
+    which = "The smallest" if finding.repeats else "This one did not fail when run again, alone or after the same calls"
+    if finding.earlier:
+        calls = f"{len(finding.earlier)} earlier call{'s' * (len(finding.earlier) > 1)}"
+        say(console, f"  It passes in a fresh process, and fails after {calls}:", "bold")
+        for earlier in finding.earlier[:_MOST_EARLIER]:
+            say(console, f"    {_difference(earlier, finding.case)}")
+        which = "One of them"
     say(console, f"  {finding.count} of {max(cases, finding.count)} cases failed like this. {which}:")
     for name, tensor in finding.case.tensors.items():
         say(console, _tensor_text(name, tensor))
-    say(console, "    " + ", ".join(f"{name}={value!r}" for name, value in finding.case.attributes.items()))
+    say(console, "    " + ", ".join(f"{name}={value!r}" for name, value in finding.case.variables.items()))
     if finding.element:
         say(console, "  " + _element_text(finding.tensor, finding.element), "bold")
     if finding.output.strip():
@@ -190,6 +229,22 @@ def _show_finding(console: Console, finding: Finding, cases: int) -> None:
     else:
         say(console, "  To reproduce it without convspec:\n")
         say(console, finding.script.rstrip(), "cyan")
+
+
+def _difference(earlier: StoredCase, case: StoredCase) -> str:
+    """An earlier call, told by how it differs from the failing one."""
+    name = earlier.op + "_backward" * ("grad" in earlier.tensors)
+    parts = [f"{key}={value!r}" for key, value in earlier.variables.items() if value != case.variables.get(key)]
+    parts += [earlier.dtype] * (earlier.dtype != case.dtype)
+    parts += [f"no {key}" for key in case.tensors if key not in (*earlier.tensors, "grad")]
+    for key, tensor in earlier.tensors.items():
+        ours = case.tensors.get(key)
+        if ours and ours.shape == tensor.shape:
+            parts += [f"other values in {key}"] * (ours.values != tensor.values)
+            parts += [f"{key} {tensor.layout}"] * (ours.layout != tensor.layout)
+        elif not ours and key != "grad":
+            parts.append(f"{key} given")
+    return f"{name} with {', '.join(parts) or 'the same arguments'}"
 
 
 def _tensor_text(name: str, tensor: StoredTensor) -> str:

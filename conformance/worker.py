@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Collection
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import sendfds
@@ -17,6 +18,13 @@ from convspec.conformance.protocol import Reply, Request
 from convspec.spec.errors import ConvspecError
 
 _KEPT_OUTPUT_BYTES = 4000
+_REMEMBERED_CALLS = 1500
+_ENVIRONMENT = {
+    # Threads that spin while they wait can turn a second's work into a timeout on a busy machine.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # Blocks from malloc's per-thread cache would escape being filled with NaN.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+}
 # Importing may build an extension.
 _IMPORT_TIMEOUTS = 10
 _SHORTEST_IMPORT_TIMEOUT = 60
@@ -28,6 +36,8 @@ class Worker:
     def __init__(self, backend: str, operators: Collection[str], timeout: float) -> None:
         self.backend, self.timeout = backend, timeout
         self._operators = list(operators)
+        self.history: deque[Request] = deque(maxlen=_REMEMBERED_CALLS)
+        """The latest calls that the current process made."""
         self._warm_imports: list[str] = []
         self._channel: Connection | None = None
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
@@ -37,8 +47,7 @@ class Worker:
             self._launcher = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-m", "convspec.conformance.launcher", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                # Threads that spin while they wait can turn a second's work into a timeout on a busy machine.
-                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
+                env=_ENVIRONMENT | dict(os.environ),
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -68,6 +77,7 @@ class Worker:
         if self._channel is None:
             self.start()
         self._output.truncate(0)
+        self.history.extend([] if request.timed else [request])
         reply: Reply = self._exchange(request, timeout or self.timeout)
         reply.output = self._captured()
         if reply.poisoned:
@@ -106,6 +116,7 @@ class Worker:
         finally:
             self._channel.close()
             self._channel = None
+            self.history.clear()
 
     def close(self) -> None:
         self._control.close()

@@ -30,8 +30,11 @@ def to_integers(values: Any) -> Any:
 class Arithmetic:
     """The operations that round. With `unit` 0 nothing does, which suits conditions on shapes and attributes."""
 
-    def __init__(self, unit: float = 0.0) -> None:
-        self.unit = unit
+    def __init__(self, unit: float = 0.0, exact_ties: bool = False) -> None:
+        self.unit, self._exact_ties = unit, exact_ties
+
+    def _are_rational(self, *values: Value) -> bool:
+        return self._exact_ties and all(v.rational if isinstance(v, Real) else _is_short(v).all() for v in values)
 
     def _is_plain(self, *values: Value) -> bool:
         """Whether Python's own operators will do."""
@@ -69,6 +72,7 @@ class Arithmetic:
             return left * 1 + right
         a, b = lift(left), lift(right)
         result = Real(a.value + b.value, plus(a.error, b.error), plus(a.slack, b.slack))
+        result.rational = self._are_rational(left, right)
         # Charged on the operands, not the result: a kernel that multiplies out first does not enjoy the cancellation.
         return self._rounded(result, np.abs(a.value) + np.abs(b.value), a, b)
 
@@ -80,6 +84,7 @@ class Arithmetic:
             return left * right
         a, b = lift(left), lift(right)
         result = product(a, b)
+        result.rational = self._are_rational(left, right)
         return self._rounded(result, np.abs(result.value), a, b)
 
     def divide(self, left: Value, right: Value) -> Value:
@@ -93,7 +98,7 @@ class Arithmetic:
         if error is not None:
             room = np.abs(divisor) - or_zero(b.radius)
             error = np.where(room > 0, error / room, OPEN)
-        return self._rounded(Real(value, error), np.abs(value), a, b)
+        return self._rounded(Real(value, error, rational=self._are_rational(left, right)), np.abs(value), a, b)
 
     def floor_divide(self, left: Value, right: Value) -> Value:
         if self._is_plain(left, right):
@@ -161,7 +166,9 @@ def to_whole(rounding: Callable[[Any], Any], value: Value) -> Value:
             # A quotient of integers that float64 puts a hair beside a tie is on it.
             tie = np.rint(2 * nominal(real)) / 2
             is_tie = (spread != 0) & (np.abs(nominal(real) - tie) <= 2.0**-48 * np.abs(tie))
-            return Real(np.where(is_tie, rounding(tie), whole), spread)
+            whole = np.where(is_tie, rounding(tie), whole)
+            if (spread := spread * ~is_tie if real.rational else spread).any():
+                return Real(whole, spread)
     return to_integers(whole)
 
 

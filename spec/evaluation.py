@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
@@ -16,12 +16,9 @@ from convspec.spec.interpreter import Interpreter
 from convspec.spec.limits import check_size
 from convspec.spec.operator import Call, plain
 from convspec.spec.precision import PRECISIONS, Array, Precision
-from convspec.spec.real import OPEN, Value, doubt, nominal, or_zero
+from convspec.spec.real import OPEN, Value, doubt, largest, nominal, or_zero
 from convspec.spec.syntax import BACKWARD, Formula
 from convspec.spec.tensor import Choices, Pools, Tensor, elements_of
-
-FLOOR_UNITS = 256
-"""Winograd and FFT convolution smear rounding error across a tile; this many units of the data's scale admit them."""
 
 Outputs = Callable[[Call, Mapping[str, Tensor]], list[Tensor]]
 """Computes an operator that a formula calls."""
@@ -56,8 +53,15 @@ class Evaluation:
             with family.indices[name].blamed_for_mistakes():
                 check_size([max(components(lengths), default=0)])
         self._scope = call.values | self.interpreter.declare_indices(call.index_lengths, longest_index)
+        self._watchers: Mapping[str, Callable[..., None]] = {}
+        self._infinity: float | None = None
+        """The finite value that stands in for infinity."""
         for name, declared in family.spec.inputs.items():
-            self._scope[name] = self._tensor(name, tensors.get(name), declared.default)
+            data = tensors.get(name)
+            if declared.ordinal and isinstance(data, np.ndarray) and np.isinf(data).any():
+                self._infinity = self._infinity or 2 * largest(data[np.isfinite(data)]) + 1
+                data = np.clip(data.astype(float), -self._infinity, self._infinity)
+            self._scope[name] = self._tensor(name, data, declared.default)
             self._scope[name].given = name in call.given
         self._inputs = dict(self._scope)
         self._is_run = False
@@ -72,14 +76,29 @@ class Evaluation:
         with formula.blamed_for_mistakes():
             return Tensor(name, shape, self.precision, data, default)
 
-    def check_data(self) -> None:
-        """Raises unless the tensors' contents obey the operator's data rules."""
+    def broken_data_rules(self) -> list[str]:
+        broken = []
         for name, rule in self._family.data_rules.items():
             holds = self.interpreter.run(rule, dict(self._inputs))
             with rule.blamed_for_mistakes():
-                is_broken = not np.all(nominal(on_every_axis(holds)))
-            if is_broken:
-                raise ArgumentError(f"{self.call.operator.name}: the rule {name} needs {ast.unparse(rule.expression)}")
+                broken += [] if np.all(nominal(on_every_axis(holds))) else [name]
+        return broken
+
+    def check_data(self) -> None:
+        """Raises unless the tensors' contents obey the operator's data rules."""
+        for name in self.broken_data_rules():
+            needed = ast.unparse(self._family.data_rules[name].expression)
+            raise ArgumentError(f"{self.call.operator.name}: the rule {name} needs {needed}")
+
+    def watch(self, watchers: Mapping[str, Callable[..., None]]) -> None:
+        """Shows each watcher the arguments of the function that it is named after, in called operators too."""
+
+        def watched(watcher: Callable[..., None], function: Function, *arguments: Value) -> Value:
+            watcher(*arguments)
+            return function(*arguments)
+
+        self._watchers, functions = watchers, self.interpreter.functions
+        functions |= {name: partial(watched, watcher, functions[name]) for name, watcher in watchers.items()}
 
     def draw(self, name: str, random_functions: Mapping[str, Function]) -> Array:
         """Runs an input's `draw` formula."""
@@ -97,10 +116,15 @@ class Evaluation:
         return [self._scope[name] for name in outputs]
 
     def outputs(self) -> dict[str, Expected]:
-        self._outputs = self._outputs or {
-            name: self._expected(tensor, output.type == "int")
-            for (name, output), tensor in zip(self._family.spec.outputs.items(), self._forward())
-        }
+        if not self._outputs:
+            for (name, output), tensor in zip(self._family.spec.outputs.items(), self._forward()):
+                expected = self._expected(tensor, output.type == "int")
+                if self._infinity and output.type == "float":
+                    is_infinite = np.abs(expected.value) == self._infinity
+                    expected = replace(
+                        expected, value=np.where(is_infinite, np.copysign(np.inf, expected.value), expected.value)
+                    )
+                self._outputs[name] = expected
         return self._outputs
 
     def _backward(self, grad: Array | Tensor) -> dict[str, Tensor]:
@@ -162,14 +186,16 @@ class Evaluation:
     def _spec_outputs(self, call: Call, tensors: Mapping[str, Tensor]) -> list[Tensor]:
         if self._longest_index:
             self.inner_terms += count_terms(call, tensors)
-        return Evaluation(call, tensors, self.precision, self._longest_index)._forward()
+        callee = Evaluation(call, tensors, self.precision, self._longest_index)
+        callee.watch(self._watchers)
+        return callee._forward()
 
     def _expected(self, tensor: Tensor, is_integer: bool = False) -> Expected:
         total, zeros = tensor.total, np.zeros(tensor.slots)
         bound = zeros + or_zero(total.error)
         unjudged = ~(bound < OPEN**0.5)
         if not is_integer:
-            bound += FLOOR_UNITS * self.precision.unit * total.data_scale + self.precision.smallest
+            bound += self.precision.floor_units * self.precision.unit * total.data_scale + self.precision.smallest
             # A partial sum may overflow even where the result would not.
             unjudged |= np.maximum(np.abs(total.value), or_zero(tensor.sum.magnitude)) + bound > self.precision.largest
         bound[unjudged] = np.inf

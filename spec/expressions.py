@@ -54,8 +54,8 @@ def is_decided(condition: Value) -> bool:
 
 
 class Evaluator:
-    def __init__(self, helpers: Mapping[str, Helper], unit: float = 0.0) -> None:
-        self.numbers = numbers = Arithmetic(unit)
+    def __init__(self, helpers: Mapping[str, Helper], unit: float = 0.0, exact_ties: bool = False) -> None:
+        self.numbers = numbers = Arithmetic(unit, exact_ties)
         self.functions = standard_functions(numbers)
         self.functions |= {fact: operator.attrgetter(fact) for fact in ("given", *DATA_FACTS)}
         self.functions |= {name: partial(self._call_helper, name, helper) for name, helper in helpers.items()}

@@ -124,6 +124,10 @@ class Family:
                 called |= helper.body.calls
         return {name: helper for name, helper in self.helpers.items() if name in called}
 
+    def may_repeat_rows(self, name: str) -> bool:
+        """Repeating a tensor's first row could break a rule that its draw formula took care to keep."""
+        return not (name in self.draws and self.data_rules)
+
     def shape_pattern(self, name: str) -> list[ast.expr]:
         pattern = self.shapes[name].expression
         if not isinstance(pattern, ast.Tuple):

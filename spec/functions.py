@@ -17,6 +17,7 @@ LOOP_FUNCTIONS = ("range", "taps")
 """What `for` may loop over."""
 STATEMENT_FUNCTIONS = ("step", "share", "zeros")
 """Functions that the statement interpreter provides."""
+ROUNDING_FUNCTIONS = ("ceil", "floor", "round_away", "round_even")
 DRAW_FUNCTIONS = ("random_position", "random_integer")
 """Functions that the case builder provides to `draw` formulas."""
 

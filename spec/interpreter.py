@@ -29,7 +29,7 @@ _LOST = 0.125
 
 class Interpreter(Evaluator):
     def __init__(self, helpers: Mapping[str, Helper], precision: Precision, call_operator: OperatorCall) -> None:
-        super().__init__(helpers, precision.unit)
+        super().__init__(helpers, precision.unit, precision.exact_ties)
         self.precision, self.call_operator = precision, call_operator
         self.functions |= {"step": partial(per_axis, self._step), "zeros": self._zeros}
         self.term_shapes: list[Shape] = []

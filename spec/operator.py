@@ -55,6 +55,11 @@ class Call:
     def attributes(self) -> dict[str, Any]:
         return {name: self.values[name] for name in self.operator.spec.attributes}
 
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The dimensions and attributes, from which all else follows."""
+        return {name: self.values[name] for name in self.operator.spec.dimensions} | self.attributes
+
     @cached_property
     def index_lengths(self) -> dict[str, Value]:
         return {name: self._lengths(length) for name, length in self.operator.family.indices.items()}
@@ -175,8 +180,8 @@ class Operator:
             wanted = f"one of {', '.join(map(repr, members))}"
         raise ArgumentError(f"{self.name}: {name} must be {wanted}, not {value!r}")
 
-    def call(self, values: Mapping[str, Any], given: Collection[str] = ()) -> Call:
-        """The call with these dimensions and attributes and these optional tensors, if the rules allow it."""
+    def unchecked(self, values: Mapping[str, Any], given: Collection[str]) -> Call:
+        """The call with these dimensions and attributes and these optional tensors, whatever the rules say."""
         declared = [*self.spec.dimensions, *self.spec.attributes]
         for name in values:
             if name not in declared:
@@ -188,9 +193,14 @@ class Operator:
             scope[name] = self.default(name, scope) if is_default else self.normalise(name, value)
         for name, size in self.family.sizes.items():
             scope[name] = plain(self.family.evaluator.evaluate(size, scope))
-        call = Call(self, scope, frozenset((*self.required_inputs, *given)))
+        return Call(self, scope, frozenset((*self.required_inputs, *given)))
+
+    def call(self, values: Mapping[str, Any], given: Collection[str] = ()) -> Call:
+        """The same, if the rules allow it."""
+        call = self.unchecked(values, given)
         for name, rule in self.family.rules.items():
             if not call.satisfies(rule):
+                scope = call.values
                 seen = ", ".join(f"{used} = {scope[used]!r}" for used in sorted(rule.uses) if used in scope)
                 raise ArgumentError(f"{self.name}: the rule {name} needs {rule.text}, but {seen}")
         return call

@@ -22,6 +22,10 @@ class Precision:
     """Unit roundoff of sums and coordinates."""
     narrow_unit: float = 0.0
     """Unit roundoff of operands and stored values, where that is coarser."""
+    floor_units: int = 256
+    """Winograd and FFT smear rounding error across a tile; this many units of the data's scale admit them."""
+    exact_ties: bool = False
+    """A quotient of whole numbers that lies on a jump must be rounded as in exact arithmetic."""
 
     @property
     def largest(self) -> float:

@@ -27,6 +27,8 @@ class Real:
     """The size of the data behind the value, including what this element did not read. It sets the floor."""
     rough: bool = False
     """No element is exact, so there is no need to look for those that are."""
+    rational: bool = False
+    """It follows from whole numbers alone, and the kernel is asked to get its ties right."""
 
     @property
     def radius(self) -> Radius:

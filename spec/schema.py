@@ -31,6 +31,8 @@ class Input(Model):
     """What each element of an optional tensor reads as when it is absent."""
     draw: str | None = None
     """Statements that fill the tensor with valid, telling values. Without them it holds plain data."""
+    ordinal: bool = False
+    """Its elements are only compared and copied, so any magnitude is safe, and infinities have a defined result."""
 
 
 class Output(Model):

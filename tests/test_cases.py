@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from convspec import cases
 from convspec.backends.arrays import NumpyArrays
 from convspec.backends.layouts import LAYOUTS, lay_out
 from convspec.conformance.domain import Domain
-from convspec.conformance.plan import cost, planned
+from convspec.conformance.plan import planned
+from convspec.conformance.sizing import cost
 from convspec.spec.catalog import built_in, operator_named
 from convspec.spec.precision import PRECISIONS
 from convspec.spec.syntax import Place
@@ -22,7 +24,7 @@ from convspec.spec.syntax import Place
 def calls(op, supports="", keywords=None, count=150):
     operator = operator_named(op)
     domain = Domain.restricted(operator, frozenset(keywords or operator.keywords), supports, Place("test"))
-    return [planned(domain, 1, "float32", index).call for index in range(count)]
+    return [recipe.call for recipe in islice(planned(domain, 1, "float32"), count)]
 
 
 @pytest.mark.parametrize("op", built_in())
@@ -90,8 +92,8 @@ def test_planned_cases_repeat_in_another_process():
         from convspec.spec.precision import PRECISIONS
         digest = hashlib.sha256()
         for operator in built_in().values():
-            for index in range(20):
-                case = planned(Domain.whole(operator), 5, "float16", index).build(PRECISIONS["float16"])
+            for _, recipe in zip(range(20), planned(Domain.whole(operator), 5, "float16")):
+                case = recipe.build(PRECISIONS["float16"])
                 digest.update(repr((case, case.wished_layouts)).encode())
                 digest.update(b"".join(tensor.tobytes() for tensor in case.tensors.values()))
         print(digest.hexdigest())

@@ -12,7 +12,7 @@ dimensions:
   C: {about: channels, role: channels}
   L: {about: input size, per_axis: true}
 inputs:
-  x: {shape: "N, C, *L"}
+  x: {shape: "N, C, *L", ordinal: true}
 attributes:
   kernel_size: {type: int, per_axis: true, role: kernel}
   stride: {type: int, per_axis: true, default: 1}

@@ -13,7 +13,7 @@ dimensions:
   L: {about: input size, per_axis: true}
   R: {about: boxes, min: 0}
 inputs:
-  x: {shape: "N, C, *L"}
+  x: {shape: "N, C, *L", ordinal: true}
   rois:
     shape: "R, 5"
     about: "(batch index, x1, y1, x2, y2) for each box"

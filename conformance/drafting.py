@@ -1,0 +1,102 @@
+"""Turns a variant of each factor into a valid, affordable recipe."""
+
+from collections.abc import Mapping
+from random import Random
+from typing import Any
+
+from convspec.backends.layouts import LAYOUTS
+from convspec.conformance.case import GRAD
+from convspec.conformance.covering import at_random
+from convspec.conformance.data import Recipe
+from convspec.conformance.domain import Domain
+from convspec.conformance.factors import LAYOUT, MIXED, POSITIONS, PROPORTION, VALUES, domain_factors, siblings
+from convspec.conformance.sizing import affordable
+from convspec.conformance.solver import Slot, Wish, Wishes, is_extent, is_integer, slots, solve, wish_for
+from convspec.spec.functions import components
+
+# In units of `cost`.
+_ORDINARY_COST = 6_000
+_ORDINARY_CEILING = 30_000
+SMALL_COST = 1_500
+
+_GROWN = 7
+_LONGEST_SKIP = 33
+
+
+class Draft:
+    """Wishes that may still be changed."""
+
+    def __init__(self, domain: Domain, variants: Mapping[str, Any], rng: Random) -> None:
+        self.domain, self.operator, self._variants, self._rng = domain, domain.operator, variants, rng
+        self.wishes: Wishes = {}
+        for name, variant in variants.items():
+            if name.isidentifier() and variant is not None:
+                if is_integer(self.operator, name):
+                    least = int(is_extent(self.operator, name))
+                    variant = tuple(wish or Wish(least, rng.choice([0, 1, 1, 2, 2])) for wish in variant)
+                self.wishes[name] = variant
+        self.kept = [
+            (name, axis)
+            for name, axis in slots(self.operator)
+            if name in self.wishes and self.wishes[name][axis].at_least >= _GROWN
+        ]
+        """What the case is about, and so the last to be lowered."""
+        self._climb_by_steps()
+        self.values: str = variants[VALUES]
+        self.positions: str = variants.get(POSITIONS, "lattice")
+
+    def keep(self, slot: Slot, size: int) -> None:
+        wish_for(self.operator, self.wishes, slot, Wish(size))
+        self.kept.append(slot)
+
+    def fill_out(self) -> None:
+        """Makes every argument matter: no size is 1 and no tensor absent. The data is easy to read."""
+        for name, axis in slots(self.operator):
+            if is_extent(self.operator, name) and self.wishes[name][axis] <= Wish(1):
+                wish_for(self.operator, self.wishes, (name, axis), Wish(1, self._rng.choice([1, 2])))
+        self.wishes |= dict.fromkeys(self.operator.optional_inputs, True)
+        self.values, self.positions = "integers", "lattice"
+
+    def finish(self, budget: int = _ORDINARY_COST, ceiling: int = _ORDINARY_CEILING) -> Recipe | None:
+        if ratio := self._variants.get(PROPORTION):
+            self._keep_in_proportion(ratio)
+        call = affordable(self.domain, self.wishes, self.kept, budget, ceiling)
+        layouts = self._variants[LAYOUT]
+        if layouts == MIXED:
+            names = [*self.operator.spec.inputs, GRAD]
+            layouts = {name: self._rng.choice([*LAYOUTS, "channels_last"]) for name in names}
+        return Recipe(call, self.values, self.positions, self._rng.randrange(2**32), layouts) if call else None
+
+    def _climb_by_steps(self) -> None:
+        """Counting valid values instead puts what follows from a size on the ladder, such as a group's channels."""
+        for name, axis in self.kept:
+            size = self.wishes[name][axis].at_least
+            if is_extent(self.operator, name) and size <= _LONGEST_SKIP and self._rng.random() < 0.35:
+                wish_for(self.operator, self.wishes, (name, axis), Wish(1, size - 1))
+
+    def _keep_in_proportion(self, ratio: float) -> None:
+        call = solve(self.domain, self.wishes)
+        for first, *others in siblings(self.operator) if call else ():
+            assert call
+            for axis, size in enumerate(components(call.values[first])):
+                if ratio < 1:
+                    size += size % 2
+                for name in (first, *others):
+                    wish_for(
+                        self.operator, self.wishes, (name, axis), Wish(int(size * (ratio if name != first else 1)))
+                    )
+
+
+def small(domain: Domain, rng: Random, is_judged: bool = True) -> Recipe | None:
+    """A case in which no size is large or 1, and every tensor is present. One that is not judged has no cost."""
+    draft = Draft(domain, at_random(domain_factors(domain), rng, most_growth=0) | {PROPORTION: None}, rng)
+    draft.fill_out()
+    if is_judged:
+        return draft.finish(SMALL_COST)
+    call = solve(domain, draft.wishes, attempts=12)
+    return Recipe(call) if call else None
+
+
+def ordinary(domain: Domain, rng: Random) -> Recipe | None:
+    """A cheap case that depends on nothing but `rng`."""
+    return Draft(domain, at_random(domain_factors(domain), rng), rng).finish()
