@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
+from convspec.backends.validation import check_contents
 from convspec.spec.catalog import built_in, select
 from convspec.spec.operator import Operator
 
@@ -37,6 +38,7 @@ def _validated(operator: Operator, name: str, implementation: Function, leading:
         call = operator.bind(shapes, arguments)
         if leading:
             call.check_grad(tensors["grad"].shape)
+        check_contents(tensors | call.attributes)
         return implementation(**tensors, **call.attributes)
 
     function.__name__ = function.__qualname__ = name

@@ -2,15 +2,11 @@
 
 import numpy as np
 
-from convspec.spec.errors import ArgumentError
 from convspec.spec.precision import Array
 
 
-def images_of(rois: Array, batch: int) -> Array:
-    images = rois[:, 0]
-    if not np.all((images >= 0) & (images < batch) & (images == np.floor(images))):
-        raise ArgumentError(f"rois[:, 0] must hold whole numbers in [0, {batch})")
-    return images.astype(np.intp)
+def images_of(rois: Array) -> Array:
+    return rois[:, 0].astype(np.intp)
 
 
 def corners(rois: Array, axis: int) -> tuple[Array, Array]:

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from convspec.backends.numpy.convolution import add_bias
-from convspec.spec.errors import ArgumentError
 from convspec.spec.precision import Array
 
 
@@ -14,12 +13,8 @@ class _Graph:
     def __init__(self, x: Array, edge_index: Array, edge_weight: Array | None, add_self_loops: bool, improved: bool):
         nodes, edges = len(x), edge_index.shape[1]
         weights = np.ones(edges, x.dtype) if edge_weight is None else edge_weight
-        if not (np.all((edge_index >= 0) & (edge_index < nodes)) and np.all(weights > 0)):
-            raise ArgumentError(f"edges must join nodes in [0, {nodes}) and have positive weights")
         if add_self_loops:
             loops = np.bincount(edge_index[0, edge_index[0] == edge_index[1]], minlength=nodes)
-            if loops.max() > 1:
-                raise ArgumentError(f"node {loops.argmax()} has more than one self loop")
             missing = np.flatnonzero(loops == 0)
             edge_index = np.concatenate([edge_index, [missing, missing]], axis=1)
             weights = np.concatenate([weights, np.full(len(missing), 1 + improved, x.dtype)])

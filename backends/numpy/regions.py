@@ -8,7 +8,6 @@ import numpy as np
 from convspec.backends.geometry import Sizes
 from convspec.backends.numpy.boxes import bin_numbers, corners, images_of, round_half_away
 from convspec.backends.numpy.sampling import Sampler, Taps, from_rows, linear_taps, to_rows
-from convspec.spec.errors import ArgumentError
 from convspec.spec.precision import Array
 
 
@@ -43,8 +42,6 @@ class _AlignedBins:
         offset: Array | None = None,
         gamma: float = 0,
     ) -> None:
-        if aligned and np.any(rois[:, 3:] < rois[:, 1:3]):
-            raise ArgumentError("aligned boxes need x2 >= x1 and y2 >= y1")
         taps, self.reach = [], []
         for axis, (bins, length) in enumerate(zip(output_size, x.shape[2:])):
             start, end = (corner * spatial_scale for corner in corners(rois, axis))
@@ -58,7 +55,7 @@ class _AlignedBins:
             position = start + (bin_numbers(bins, axis).astype(x.dtype) + (sample + 0.5) * share) * pitch
             kept = (sample < counts) & (position >= -1) & (position <= length)
             taps.append(_bin_taps(position, kept * share, length, (len(rois), *output_size)))
-        self.sampler = Sampler(taps, x.shape[2:], images_of(rois, len(x)).repeat(prod(output_size)), len(x))
+        self.sampler = Sampler(taps, x.shape[2:], images_of(rois).repeat(prod(output_size)), len(x))
 
 
 def align(x: Array, output_size: Sizes, **arguments: Any) -> Array:
@@ -108,7 +105,7 @@ class _SensitiveBins:
             position = start + (numbers[axis].astype(x.dtype) + sample) * (extent / output_size[axis])
             kept = ((position >= -0.5) & (position <= length - 0.5)).astype(x.dtype)
             taps.append(_bin_taps(position, kept / np.maximum(kept.sum(axis=0), 1), length, self.shape))
-        images = images_of(rois, len(x)).reshape(-1, 1, 1, 1)
+        images = images_of(rois).reshape(-1, 1, 1, 1)
         planes = (images * classes + np.arange(classes).reshape(-1, 1, 1)) * cells + row * group_size[1] + column
         self.sampler = Sampler(taps, x.shape[2:], planes.reshape(-1), len(x) * classes * cells)
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from convspec.backends.geometry import Sizes, as_blocks, nearest_map, resize_map
 from convspec.backends.numpy.sampling import Sampler, cubic_taps, linear_taps, nearest_taps
-from convspec.spec.errors import ArgumentError
 from convspec.spec.precision import Array
 
 _TAPS = {"nearest": nearest_taps, "linear": linear_taps, "cubic": cubic_taps}
@@ -62,17 +61,11 @@ def _by_plane(x: Array) -> Array:
     return x.reshape(-1, prod(x.shape[2:]))
 
 
-def _checked(indices: Array, output_size: Sizes) -> Array:
-    if indices.size and not (indices.min() >= 0 and indices.max() < prod(output_size)):
-        raise ArgumentError(f"indices must lie in [0, {prod(output_size)})")
-    return _by_plane(indices)
-
-
 def max_unpool(x: Array, indices: Array, output_size: Sizes) -> Array:
     y = np.zeros(x.shape[:2] + output_size, x.dtype)
-    np.put_along_axis(_by_plane(y), _checked(indices, output_size), _by_plane(x), axis=1)
+    np.put_along_axis(_by_plane(y), _by_plane(indices), _by_plane(x), axis=1)
     return y
 
 
 def max_unpool_backward(grad: Array, x: Array, indices: Array, output_size: Sizes) -> dict[str, Array]:
-    return {"x": np.take_along_axis(_by_plane(grad), _checked(indices, output_size), axis=1).reshape(x.shape)}
+    return {"x": np.take_along_axis(_by_plane(grad), _by_plane(indices), axis=1).reshape(x.shape)}

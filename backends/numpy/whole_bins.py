@@ -20,7 +20,7 @@ class _Bins:
         starts, lengths, shape = [], [], (len(rois), *output_size)
         for axis, (count, limit) in enumerate(zip(output_size, x.shape[2:])):
             low, high = (
-                round_half_away(np.nan_to_num(corner * spatial_scale).clip(-(2**40), 2**40)).astype(np.int64)
+                round_half_away((corner * spatial_scale).clip(-(2**40), 2**40)).astype(np.int64)
                 for corner in corners(rois, axis)
             )
             extent, number = np.maximum(high - low + is_inclusive, 1), bin_numbers(count, axis)
@@ -33,7 +33,7 @@ class _Bins:
         self.firsts = np.append(0, self.areas.cumsum())
         self.owners = np.arange(len(self.areas)).repeat(self.areas)
         row, column = np.divmod(np.arange(self.firsts[-1]) - self.firsts[self.owners], lengths[1][self.owners])
-        self.images = images_of(rois, len(x)).repeat(prod(output_size))[self.owners]
+        self.images = images_of(rois).repeat(prod(output_size))[self.owners]
         self.pixels = (starts[0][self.owners] + row) * x.shape[3] + starts[1][self.owners] + column
 
     def by_area(self, plane: int) -> Iterator[tuple[Array, Array]]:
@@ -72,7 +72,7 @@ def _mean_matrix(x: Array, rois: Array, output_size: Sizes, spatial_scale: float
 
 
 def ps_roi_pool(x: Array, rois: Array, output_size: Sizes, spatial_scale: float) -> Array:
-    rows = to_rows(x.reshape(len(x), -1, prod(output_size), *x.shape[2:]))
+    rows = to_rows(x.reshape(len(x), x.shape[1] // prod(output_size), prod(output_size), *x.shape[2:]))
     return from_rows(_mean_matrix(x, rois, output_size, spatial_scale) @ rows, output_size)
 
 

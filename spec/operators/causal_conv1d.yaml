@@ -56,6 +56,8 @@ examples:
 
 workloads:
   - {about: WaveNet gated layer, values: {N: 2, C: 64, O: 128, L: 4000, K: 2, dilation: 16}, given: [bias]}
+  - {about: Mamba depthwise, values: {N: 2, C: 1536, O: 1536, L: 2048, K: 4, groups: 1536}, given: [bias]}
+  - {about: Mamba decoding step, values: {N: 8, C: 1536, O: 1536, L: 1, K: 4, groups: 1536}, given: [bias, state]}
 
 laws:
   never_reads_the_future:

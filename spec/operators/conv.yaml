@@ -75,6 +75,21 @@ workloads:
   - {about: wav2vec 2.0 feature encoder, rank: 1, values: {N: 1, C: 512, O: 512, L: 800, K: 3, stride: 2}}
   - {about: ResNet-50 3x3 at 28x28, rank: 2, values: {N: 4, C: 128, O: 128, L: 28, K: 3, padding: 1}}
   - {about: 3D U-Net block, rank: 3, values: {N: 1, C: 32, O: 32, L: 24, K: 3, padding: 1}, given: [bias]}
+  - {about: Whisper encoder stem, rank: 1, values: {N: 1, C: 80, O: 384, L: 3000, K: 3, padding: 1}, given: [bias]}
+  - {about: Conformer depthwise, rank: 1, values: {N: 8, C: 256, O: 256, L: 400, K: 31, padding: 15, groups: 256}}
+  - {about: HiFi-GAN dilated block, rank: 1, values: {N: 1, C: 64, O: 64, L: 8192, K: 7, padding: 9, dilation: 3}}
+  - {about: Pointwise projection, rank: 1, values: {N: 8, C: 256, O: 512, L: 400, K: 1}, given: [bias]}
+  - {about: ResNet stem, rank: 2, values: {N: 4, C: 3, O: 64, L: 224, K: 7, stride: 2, padding: 3}}
+  - {about: ResNet-50 1x1, rank: 2, values: {N: 4, C: 64, O: 256, L: 56, K: 1}}
+  - {about: ResNet shortcut, rank: 2, values: {N: 4, C: 64, O: 128, L: 56, K: 1, stride: 2}}
+  - {about: MobileNetV2 depthwise, rank: 2, values: {N: 4, C: 96, O: 96, L: 112, K: 3, stride: 2, padding: 1, groups: 96}}
+  - {about: ConvNeXt depthwise, rank: 2, values: {N: 4, C: 96, O: 96, L: 56, K: 7, padding: 3, groups: 96}, given: [bias]}
+  - {about: ResNeXt grouped, rank: 2, values: {N: 4, C: 128, O: 128, L: 56, K: 3, padding: 1, groups: 32}}
+  - {about: Dilated ResNet, rank: 2, values: {N: 2, C: 64, O: 64, L: 56, K: 3, padding: 2, dilation: 2}}
+  - {about: ViT-Ti patches, rank: 2, values: {N: 4, C: 3, O: 192, L: 224, K: 16, stride: 16}, given: [bias]}
+  - {about: R(2+1)D temporal, rank: 3, values: {N: 1, C: 45, O: 64, L: [8, 56, 56], K: [3, 1, 1], padding: [1, 0, 0]}}
+  - {about: X3D depthwise, rank: 3, values: {N: 1, C: 54, O: 54, L: [8, 40, 40], K: 3, padding: 1, groups: 54}}
+  - {about: V-Net downsampling, rank: 3, values: {N: 1, C: 16, O: 32, L: 32, K: 2, stride: 2}, given: [bias]}
 
 laws:
   dilation_fills_the_kernel_with_zeros:

@@ -72,6 +72,11 @@ workloads:
   - {about: HiFi-GAN upsampler, rank: 1, values: {N: 1, C: 256, Co: 128, L: 256, K: 16, stride: 8, padding: 4}}
   - {about: DCGAN generator, rank: 2, values: {N: 8, C: 256, Co: 128, L: 8, K: 4, stride: 2, padding: 1}}
   - {about: 3D U-Net up-convolution, rank: 3, values: {N: 1, C: 64, Co: 32, L: 16, K: 2, stride: 2}, given: [bias]}
+  - {about: Conv-TasNet decoder, rank: 1, values: {N: 2, C: 512, Co: 1, L: 1000, K: 16, stride: 8}}
+  - {about: U-Net upsampling, rank: 2, values: {N: 2, C: 128, Co: 64, L: 64, K: 2, stride: 2}, given: [bias]}
+  - {about: CycleGAN, rank: 2, values: {N: 1, C: 128, Co: 64, L: 64, K: 3, stride: 2, padding: 1, output_padding: 1}}
+  - {about: DLA depthwise upsampling, rank: 2, values: {N: 2, C: 64, Co: 1, L: 64, K: 4, stride: 2, padding: 1, groups: 64}}
+  - {about: 3D-GAN generator, rank: 3, values: {N: 2, C: 64, Co: 1, L: 16, K: 4, stride: 2, padding: 1}}
 
 laws:
   is_the_adjoint_of_conv:

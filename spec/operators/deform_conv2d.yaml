@@ -82,6 +82,7 @@ examples:
 
 workloads:
   - {about: DCNv2 in a ResNet-50 detector, values: {N: 2, C: 128, O: 128, L: 50, K: 3, padding: 1}, given: [mask]}
+  - {about: EDVR alignment, values: {N: 2, C: 64, O: 64, L: 64, K: 3, padding: 1, offset_groups: 8}, given: [mask, bias]}
 
 laws:
   zero_offsets_give_conv:

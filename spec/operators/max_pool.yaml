@@ -67,6 +67,9 @@ workloads:
   - {about: M5 raw-audio network, rank: 1, values: {N: 8, C: 128, L: 2000, kernel_size: 4, stride: 4}}
   - {about: ResNet stem, rank: 2, values: {N: 2, C: 64, L: 112, kernel_size: 3, stride: 2, padding: 1}}
   - {about: C3D second pool, rank: 3, values: {N: 1, C: 64, L: [8, 56, 56], kernel_size: 2, stride: 2}}
+  - {about: VGG, rank: 2, values: {N: 2, C: 128, L: 112, kernel_size: 2, stride: 2}}
+  - {about: GoogLeNet, rank: 2, values: {N: 2, C: 192, L: 56, kernel_size: 3, stride: 2, ceil_mode: true}}
+  - {about: YOLOv5 pyramid pooling, rank: 2, values: {N: 4, C: 256, L: 20, kernel_size: 5, padding: 2}}
 
 laws:
   unpooling_puts_each_maximum_back:

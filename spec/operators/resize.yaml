@@ -71,3 +71,5 @@ workloads:
   - {about: vocoder conditioning, rank: 1, values: {N: 4, C: 80, L: 200, size: 3200}}
   - {about: DeepLab decoder, rank: 2, values: {N: 2, C: 128, L: 33, size: 129}}
   - {about: 3D U-Net decoder, rank: 3, values: {N: 1, C: 32, L: 20, size: 40}}
+  - {about: FPN upsampling, rank: 2, values: {N: 2, C: 256, L: 28, size: 56, mode: nearest, coordinates: asymmetric}}
+  - {about: Bicubic downscaling, rank: 2, values: {N: 4, C: 3, L: 256, size: 64, mode: cubic}}

@@ -78,3 +78,4 @@ examples:
 workloads:
   - about: Mask R-CNN box head
     values: {N: 2, C: 256, L: 50, R: 128, output_size: 7, spatial_scale: 0.0625, sampling_ratio: 2, aligned: true}
+  - {about: Mask R-CNN mask head, values: {N: 2, C: 256, L: 50, R: 32, output_size: 14, spatial_scale: 0.0625}}
