@@ -51,7 +51,7 @@ class Covering:
         ours, theirs = (self._history[:, [self._columns[level] for level in part]] for part in (candidates, chosen))
         # Counts of whole numbers are exact, so every machine makes the same choice.
         counts = (ours.T[:, None] * theirs.T) @ theirs if chosen else ours.sum(axis=0)[:, None, None]
-        needs = (2**20 // (2 * counts.astype(np.int64) + 1)).sum(axis=(1, 2)).tolist()
+        needs = (2**20 // (4 * counts.astype(np.int64) + 1)).sum(axis=(1, 2)).tolist()
         scores = [need * level.weight * (1 + 0.3 * self._rng.random()) for need, level in zip(needs, candidates)]
         return candidates[scores.index(max(scores))]
 

@@ -1,0 +1,50 @@
+"""A test case from another suite, in this project's terms."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from convspec.conformance.case import GRAD, Case
+from convspec.conformance.subject import Subject
+from convspec.spec.catalog import operator_named
+from convspec.spec.precision import PRECISIONS, Array
+
+
+@dataclass
+class PeerCase:
+    op: str
+    tensors: dict[str, Array]
+    """With `grad` if gradients are expected."""
+    attributes: dict[str, Any]
+    output: Array
+    rtol: float
+    atol: float
+    gradients: dict[str, Array] = field(default_factory=dict)
+    layout: str = "contiguous"
+
+    def as_case(self) -> Case:
+        """Raises ArgumentError if the spec does not allow it."""
+        shapes = {name: tensor.shape for name, tensor in self.tensors.items() if name != GRAD}
+        call = operator_named(self.op).bind(shapes, self.attributes)
+        # The peer judges it, so the spec is not evaluated.
+        return Case(
+            call, PRECISIONS["float32"], self.tensors, dict.fromkeys(self.tensors, self.layout), demand="survive"
+        )
+
+    def passes(self, subject: Subject) -> bool:
+        case = self.as_case()
+        if not subject.domains[self.op].admits(case.call):
+            return True
+        first_output = case.call.operator.family.differentiated
+        for is_backward, wanted in ((False, {first_output: self.output}), (True, self.gradients)):
+            if wanted:
+                arrays = subject.worker.call(subject.request(case, is_backward)).arrays
+                # PyTorch's gradcheck allows a relative error of 1e-3.
+                rtol = max(self.rtol, 1e-3 * is_backward)
+                for name, right in wanted.items():
+                    if name not in arrays or arrays[name].shape != right.shape:
+                        return False
+                    if not np.allclose(arrays[name], right, rtol, self.atol, equal_nan=True):
+                        return False
+        return True

@@ -1,0 +1,161 @@
+"""Scores the checker, and OpInfo's and ONNX's cases, on faulty and on correct kernels.
+
+python benchmarks/detection/score.py [--seeds 5] [--op NAME] [--peers] [--set NAME] [--count]
+"""
+
+import argparse
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from random import Random
+
+import numpy as np
+from kernels import Kernel, listed
+from mutants import mutants_of
+from peer_cases import PeerCase
+from threadpoolctl import threadpool_limits
+
+from convspec.conformance.case import Case
+from convspec.conformance.domain import Domain
+from convspec.conformance.drafting import small
+from convspec.conformance.plan import planned
+from convspec.conformance.subject import Subject
+from convspec.conformance.worker import Worker
+from convspec.spec.catalog import built_in
+from convspec.spec.errors import ArgumentError
+from convspec.spec.precision import PRECISIONS
+
+DEFAULT_CASES = 300
+_TIMEOUT = 30
+_MUTANTS_PER_OPERATOR = 2
+_MUTANTS_TRIED = 12
+
+
+@dataclass
+class Score:
+    kernel: Kernel
+    failures: list[int] = field(default_factory=list)
+    """For each seed, the cases that failed. Without --count the first is enough."""
+    peers: dict[str, bool] = field(default_factory=dict)
+    """Whether each peer that has the operator rejected it."""
+    changes_a_result: bool = True
+
+
+@contextmanager
+def loaded(kernel: Kernel) -> Iterator[Subject]:
+    with tempfile.TemporaryDirectory() as folder:
+        worker = Worker(kernel.write(Path(folder) / "kernel.py"), built_in(), _TIMEOUT)
+        with closing(worker):
+            yield Subject(worker, built_in())
+
+
+@lru_cache(maxsize=5)
+def default_cases(domain: Domain, dtype: str, seed: int) -> list[Case]:
+    """Those of a default `convspec check`, without the laws. Kernels of one operator share their expected values."""
+    recipes = islice(filter(None, planned(domain, seed, dtype)), DEFAULT_CASES)
+    return [recipe.build(PRECISIONS[dtype]) for recipe in recipes]
+
+
+def subtle_mutants(op: str) -> Iterator[Kernel]:
+    """Those that one small case does not expose. Most mutants fail on any input, which would flatter every suite."""
+    operator = built_in()[op]
+    recipe = small(Domain.whole(operator), Random(0))
+    assert recipe
+    for mutant in mutants_of(operator)[:_MUTANTS_TRIED]:
+        with loaded(mutant) as subject:
+            if not subject.run(recipe.build(PRECISIONS["float32"])).failures:
+                yield mutant
+
+
+def differs_from_the_original(subject: Subject, kernel: Kernel, cases: Sequence[Case]) -> bool:
+    """By a plain comparison that knows nothing of the spec's bounds."""
+    with loaded(Kernel("", kernel.op, "")) as original:
+        for case in cases:
+            ours, theirs = (each.run(case).observed for each in (subject, original))
+            for name, (_, values) in theirs.items():
+                atol = 1e-4 * np.abs(values).max(initial=0)
+                if name not in ours or not np.allclose(ours[name][1], values, 1e-4, atol):
+                    return True
+    return False
+
+
+def score(kernel: Kernel, seeds: range, peers: dict[str, list[PeerCase]], counts_all: bool = False) -> Score:
+    result = Score(kernel)
+    with loaded(kernel) as subject:
+        runs = [default_cases(subject.domains[kernel.op], kernel.dtype, seed) for seed in seeds]
+        for cases in runs:
+            failing = (case for case in cases if subject.run(case).failures)
+            result.failures.append(len(list(islice(failing, 20 if counts_all else 1))))
+            subject.worker.stop()
+        if kernel.mutation and not any(result.failures):
+            result.changes_a_result = differs_from_the_original(subject, kernel, [c for cases in runs for c in cases])
+        for peer, peer_cases in peers.items():
+            if peer_cases and kernel.dtype == "float32":
+                result.peers[peer] = not all(case.passes(subject) for case in peer_cases)
+                subject.worker.stop()
+    return result
+
+
+def peer_suites() -> dict[str, dict[str, list[PeerCase]]]:
+    """By operator and peer: the cases that the spec can express and the unchanged NumPy backend passes."""
+    from peer_onnx import onnx_cases
+    from peer_opinfo import opinfo_cases
+
+    suites: dict[str, dict[str, list[PeerCase]]] = defaultdict(lambda: defaultdict(list))
+    with closing(Worker("numpy", built_in(), _TIMEOUT)) as worker:
+        right = Subject(worker, built_in())
+        for peer, source in (("OpInfo", opinfo_cases), ("ONNX", onnx_cases)):
+            cases, kept = list(source()), 0
+            for case in cases:
+                with suppress(ArgumentError):
+                    if case.passes(right):
+                        suites[case.op][peer].append(case)
+                        kept += 1
+            print(f"{peer}: {kept} of {len(cases)} cases apply")
+    return suites
+
+
+def summarise(name: str, scores: Sequence[Score], verb: str) -> None:
+    counted = [score for score in scores if score.changes_a_result]
+    runs = [bool(count) for score in counted for count in score.failures]
+    if not runs:
+        return
+    print(f"{name}: {len(counted)} kernels ({len(scores) - len(counted)} more change no result)")
+    print(f"  convspec {verb} {sum(runs)} of {len(runs)} runs ({np.mean(runs):.1%})")
+    for peer in sorted({peer for score in counted for peer in score.peers}):
+        shared = [score for score in counted if peer in score.peers]
+        ours = np.mean([bool(count) for score in shared for count in score.failures])
+        theirs = sum(score.peers[peer] for score in shared)
+        print(f"  {peer} {verb} {theirs} of the {len(shared)} on its operators (convspec: {ours:.1%})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--op", action="append")
+    parser.add_argument("--set", action="append", help="faults, mutants, correct, or another YAML file here")
+    parser.add_argument("--peers", action="store_true", help="needs torch, expecttest and onnx")
+    parser.add_argument("--count", action="store_true", help="count failing cases, up to 20, to show thin margins")
+    options = parser.parse_args()
+    suites, scores = peer_suites() if options.peers else {}, defaultdict(list)
+    for op in options.op or built_in():
+        for name in options.set or ("faults", "mutants", "correct"):
+            kernels = islice(subtle_mutants(op), _MUTANTS_PER_OPERATOR) if name == "mutants" else listed(name)
+            for kernel in (kernel for kernel in kernels if kernel.op == op):
+                result = score(kernel, range(1, options.seeds + 1), suites.get(op, {}), options.count)
+                scores[name].append(result)
+                print(
+                    name, result.failures if result.changes_a_result else "no change", result.peers, kernel, flush=True
+                )
+    for name, results in scores.items():
+        summarise(name, results, "rejected" if name == "correct" else "caught")
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()
