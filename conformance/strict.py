@@ -80,7 +80,7 @@ def _exact_ties(domain: Domain, precision: Precision, rng: Random) -> Iterator[R
     for attempt in range(_TIE_DRAWS if _rounds_to_whole_numbers(operator) else 0):
         if not telling and attempt > _TIE_DRAWS // 8:
             return
-        variants = {**at_random(domain_factors(domain), rng), LAYOUT: {}, PROPORTION: None}
+        variants: dict[str, object] = {**at_random(domain_factors(domain), rng), LAYOUT: {}, PROPORTION: None}
         settings = {key: variants[key] for key in domain.keywords if not is_integer(operator, key)}
         if telling and rng.random() < 0.9:
             settings = rng.choice(telling)

@@ -47,6 +47,7 @@ class Subject:
         self.backward_keywords: dict[str, frozenset[str]] = {}
         self.investigation_seconds: dict[str, float] = defaultdict(float)
         """By operator."""
+        self._has_declined = self._is_forward_only = False
         try:
             self._read_functions(catalog)
         except ConvspecError as error:
@@ -119,7 +120,9 @@ class Subject:
         with_gradients &= any(name in case.call.given for name in spec.gradients)
         if with_gradients and case.backward_first and case.call.operator.name in self.backward_keywords:
             early = self.worker.call(self.request(case, backward=True), timeout)
-        reply = self.worker.call(self.request(case), timeout)
+        # The spec is evaluated while the backend works, unless that has just been in vain.
+        reply = self.worker.call(self.request(case), timeout, lambda: self._has_declined or case.outputs)
+        self._has_declined = reply.kind == "declined"
         if reply.kind == "declined":
             return Trial(declined=reply.detail, seconds=reply.seconds)
         if self._returned(reply, None, trial):
@@ -160,7 +163,10 @@ class Subject:
         if not self._may_have_gradients(operator.name):
             self._lacks(GRADIENTS, f"forward only; there is no {operator.name}_backward", trial)
             return
-        reply = early or self.worker.call(self.request(case, backward=True), timeout)
+        reply = early or self.worker.call(
+            self.request(case, backward=True), timeout, lambda: self._is_forward_only or case.gradients
+        )
+        self._is_forward_only = reply.kind != "ok"
         if reply.kind == "no_gradient":
             self._lacks(GRADIENTS, f"forward only; {reply.detail}", trial)
         elif reply.kind == "declined":

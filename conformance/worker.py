@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import sendfds
 from pathlib import Path
@@ -73,12 +73,12 @@ class Worker:
             self._warm_imports = ["convspec.conformance.server", *(m for m in _WARM_IMPORTS if m in answer.versions)]
         return answer
 
-    def call(self, request: Request, timeout: float | None = None) -> Reply:
+    def call(self, request: Request, timeout: float | None = None, meanwhile: Callable[[], object] = object) -> Reply:
         if self._channel is None:
             self.start()
         self._output.truncate(0)
         self.history.extend([] if request.timed else [request])
-        reply: Reply = self._exchange(request, timeout or self.timeout)
+        reply: Reply = self._exchange(request, timeout or self.timeout, meanwhile)
         reply.output = self._captured()
         if reply.poisoned:
             self.stop()
@@ -86,10 +86,11 @@ class Worker:
             raise ConvspecError(f"{self.backend}: {reply.detail}")
         return reply
 
-    def _exchange(self, message: object, timeout: float) -> Any:
+    def _exchange(self, message: object, timeout: float, meanwhile: Callable[[], object] = object) -> Any:
         assert self._channel is not None
         try:
             self._channel.send(message)
+            meanwhile()
             if self._channel.poll(timeout):
                 return self._channel.recv()
         except (EOFError, OSError):

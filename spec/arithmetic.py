@@ -1,7 +1,6 @@
 """Elementwise arithmetic that is exact on integers and carries a rounding-error bound on reals."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,8 +22,12 @@ def _has_real(*values: Value) -> bool:
     return any(isinstance(value, Real) for value in values)
 
 
+def _are_rational(*values: Value) -> bool:
+    return all(value.rational if isinstance(value, Real) else _is_short(value).all() for value in values)
+
+
 def to_integers(values: Any) -> Any:
-    return np.clip(values, -_LARGEST_WHOLE, _LARGEST_WHOLE).astype(np.int64)
+    return np.minimum(np.maximum(values, -_LARGEST_WHOLE), _LARGEST_WHOLE).astype(np.int64)
 
 
 class Arithmetic:
@@ -32,9 +35,6 @@ class Arithmetic:
 
     def __init__(self, unit: float = 0.0, exact_ties: bool = False) -> None:
         self.unit, self._exact_ties = unit, exact_ties
-
-    def _are_rational(self, *values: Value) -> bool:
-        return self._exact_ties and all(v.rational if isinstance(v, Real) else _is_short(v).all() for v in values)
 
     def _is_plain(self, *values: Value) -> bool:
         """Whether Python's own operators will do."""
@@ -72,7 +72,7 @@ class Arithmetic:
             return left * 1 + right
         a, b = lift(left), lift(right)
         result = Real(a.value + b.value, plus(a.error, b.error), plus(a.slack, b.slack))
-        result.rational = self._are_rational(left, right)
+        result.rational = self._exact_ties and _are_rational(left, right)
         # Charged on the operands, not the result: a kernel that multiplies out first does not enjoy the cancellation.
         return self._rounded(result, np.abs(a.value) + np.abs(b.value), a, b)
 
@@ -84,7 +84,7 @@ class Arithmetic:
             return left * right
         a, b = lift(left), lift(right)
         result = product(a, b)
-        result.rational = self._are_rational(left, right)
+        result.rational = self._exact_ties and _are_rational(left, right)
         return self._rounded(result, np.abs(result.value), a, b)
 
     def divide(self, left: Value, right: Value) -> Value:
@@ -98,7 +98,9 @@ class Arithmetic:
         if error is not None:
             room = np.abs(divisor) - or_zero(b.radius)
             error = np.where(room > 0, error / room, OPEN)
-        return self._rounded(Real(value, error, rational=self._are_rational(left, right)), np.abs(value), a, b)
+        return self._rounded(
+            Real(value, error, rational=self._exact_ties and _are_rational(left, right)), np.abs(value), a, b
+        )
 
     def floor_divide(self, left: Value, right: Value) -> Value:
         if self._is_plain(left, right):
@@ -131,7 +133,9 @@ def product(a: Real, b: Real) -> Real:
 
 
 def negate(value: Value) -> Value:
-    return replace(value, value=-value.value) if isinstance(value, Real) else 0 - value * 1
+    if not isinstance(value, Real):
+        return 0 - value * 1
+    return Real(-value.value, value.error, value.slack, value.scale, value.rough, value.rational)
 
 
 def absolute(value: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 from math import prod
 from typing import Any
@@ -20,21 +21,34 @@ _FEW_TERMS = 200
 
 def shape_of(*values: Value) -> Shape:
     """The shape that the values and their radii broadcast to."""
-    sizes: list[int] = []
+    shapes = []
     for value in values:
-        for part in (value.value, value.error, value.slack) if isinstance(value, Real) else (value,):
-            for axis, size in enumerate(reversed(getattr(part, "shape", ()))):
-                if axis == len(sizes):
-                    sizes.append(size)
-                elif size != 1:
-                    sizes[axis] = size
-    return tuple(reversed(sizes))
+        if type(value) is Real:
+            shapes += [
+                getattr(value.value, "shape", ()),
+                getattr(value.error, "shape", ()),
+                getattr(value.slack, "shape", ()),
+            ]
+        else:
+            shapes.append(getattr(value, "shape", ()))
+    return _broadcast(*shapes)
+
+
+@lru_cache(maxsize=1024)
+def _broadcast(*shapes: Shape) -> Shape:
+    # Several times quicker than NumPy's, which also refuses sizes that overflow.
+    sizes = [1] * max(map(len, shapes), default=0)
+    for shape in set(shapes):
+        for axis, size in enumerate(shape, -len(shape)):
+            if size != 1:
+                sizes[axis] = size
+    return tuple(sizes)
 
 
 def axes_of(*values: Value) -> set[int]:
     """The index axes, numbered -1, -2, ..., along which any of the values varies."""
     shape = shape_of(*values)
-    return {axis for axis in range(-len(shape), 0) if shape[axis] != 1}
+    return {axis for axis, size in enumerate(shape, -len(shape)) if size != 1}
 
 
 @dataclass
@@ -114,10 +128,13 @@ def contract(factors: list[Value], summed: Collection[int], precision: Precision
 def _merge_to_two(reals: list[Real]) -> tuple[Real, Real]:
     """Multiplies out the smallest pairs first, which leaves the large product to BLAS."""
     reals = reals + [lift(1)] * (2 - len(reals))
+    shapes = [shape_of(real) for real in reals] if len(reals) > 2 else []
     while len(reals) > 2:
-        i, j = min(combinations(range(len(reals)), 2), key=lambda pair: prod(shape_of(*(reals[k] for k in pair))))
-        check_size(shape_of(reals[i], reals[j]))
-        reals = [real for k, real in enumerate(reals) if k not in (i, j)] + [product(reals[i], reals[j])]
+        merged = {(i, j): _broadcast(shapes[i], shapes[j]) for i, j in combinations(range(len(reals)), 2)}
+        i, j = min(merged, key=lambda pair: prod(merged[pair]))
+        check_size(merged[i, j])
+        reals, shapes = [*reals, product(reals[i], reals[j])], [*shapes, merged[i, j]]
+        del reals[j], reals[i], shapes[j], shapes[i]
     return reals[0], reals[1]
 
 

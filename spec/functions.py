@@ -28,15 +28,17 @@ def per_axis(function: Function, *arguments: Value) -> Value:
     >>> per_axis(operator.add, (1, 2), 10)
     (11, 12)
     """
-    lengths = {len(argument) for argument in arguments if type(argument) is tuple}
-    if not lengths:
+    length = -1
+    for argument in arguments:
+        if type(argument) is tuple:
+            if 0 <= length != len(argument):
+                raise ValueError(
+                    f"per-axis values of different lengths meet: {' and '.join(map(str, sorted((length, len(argument)))))}"
+                )
+            length = len(argument)
+    if length < 0:
         return function(*arguments)
-    if len(lengths) > 1:
-        raise ValueError(f"per-axis values of different lengths meet: {' and '.join(map(str, sorted(lengths)))}")
-    return tuple(
-        function(*(argument[axis] if type(argument) is tuple else argument for argument in arguments))
-        for axis in range(lengths.pop())
-    )
+    return tuple(map(function, *[part if type(part) is tuple else (part,) * length for part in arguments]))
 
 
 def components(value: Value) -> tuple[Value, ...]:

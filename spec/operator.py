@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from convspec.spec.contraction import Shape
-from convspec.spec.errors import ArgumentError, suggest
+from convspec.spec.errors import ArgumentError, ConvspecError, suggest
 from convspec.spec.expressions import DATA_FACTS, Scope, TensorFacts
 from convspec.spec.family import Family
 from convspec.spec.functions import components
@@ -40,9 +40,14 @@ class Call:
     def shapes(self) -> dict[str, Shape]:
         return {name: self._lengths(shape) for name, shape in self.operator.family.shapes.items()}
 
-    @property
+    @cached_property
     def scratch(self) -> int:
-        return sum(components(self._lengths(self.operator.family.scratch)))
+        try:
+            return sum(components(self._lengths(self.operator.family.scratch)))
+        except ConvspecError as error:
+            if isinstance(error.__cause__, OverflowError):
+                return 2**63
+            raise
 
     def _lengths(self, formula: Formula) -> Any:
         value = plain(self.operator.family.evaluator.evaluate(formula, self.values))

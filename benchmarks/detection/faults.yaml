@@ -12,7 +12,7 @@ layout:
   - {op: resize2d, about: channels-last fast path ignores the batch stride, when: is_channels_last(x) and C >= 4 and N > 1, forward: "y[1:] = y[:1]"}
   - {op: max_unpool3d, about: indices read as contiguous, arguments: "indices = ignoring_strides(indices).clip(0, P - 1)"}
   - {op: graph_conv, about: transposed weight read as contiguous, when: weight.flags.f_contiguous, arguments: weight = ignoring_strides(weight)}
-  - {op: causal_conv1d, about: a state cut from a longer buffer read as dense, when: state is not None and state.size and state.strides[-1] == 4, arguments: state = ignoring_strides(state)}
+  - {op: causal_conv1d, about: a state cut from a longer buffer read as dense, when: "state is not None and state.size and state.strides[-1] == 4", arguments: state = ignoring_strides(state)}
 
 output size:
   - {op: conv_transpose2d, about: no bias in the output padding, when: "bias is not None and output_padding[0] > 0 and dilation[0] > 1", forward: "y[:, :, -1] -= bias[:, None]"}
@@ -129,7 +129,7 @@ precision:
   - {op: deform_conv2d, about: offsets pass through float16, arguments: "offset = half(offset)"}
   - {op: roi_align, dtype: float16, about: boxes are scaled in float16, arguments: "rois = np.hstack([rois[:, :1], (rois[:, 1:] * np.float16(spatial_scale)).clip(-6e4, 6e4)]); spatial_scale = 1.0"}
   - {op: resize2d, dtype: float64, about: weights in float32, when: "mode == 'linear'", forward: "y = run(x=x.astype('f4')).astype('f8')"}
-  - {op: graph_conv, about: an epsilon of 1e-4 in the degree, forward: "y = run(edge_weight=(np.ones(E, 'f4') if edge_weight is None else edge_weight) + np.float32(1e-3))"}
+  - {op: graph_conv, about: an epsilon of 1e-3 on each edge, forward: "y = run(edge_weight=(np.ones(E, 'f4') if edge_weight is None else edge_weight) + np.float32(1e-3))"}
   - {op: conv3d, about: results under 1e-6 are flushed, forward: "y *= np.abs(y) > 1e-6"}
 
 stale state:

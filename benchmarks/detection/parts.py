@@ -42,7 +42,7 @@ def last(memo: dict[str, Any], key: object, value: Any) -> Any:
 
 
 def pixels(grid: Array, length: int, align_corners: bool) -> Array:
-    return (grid + 1) / 2 * (length - 1) if align_corners else ((grid + 1) * length - 1) / 2
+    return np.asarray((grid + 1) / 2 * (length - 1) if align_corners else ((grid + 1) * length - 1) / 2)
 
 
 def bin_centres(rois: Array, axis: int, output_size: Sizes, scale: float, aligned: bool) -> Array:

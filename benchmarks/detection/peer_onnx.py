@@ -40,7 +40,7 @@ _RENAMED = {
 def onnx_cases() -> Iterator[PeerCase]:
     """Options that the spec lacks are dropped, so some of these are another computation; the caller sifts them."""
     with warnings.catch_warnings(action="ignore"):
-        tests: list[Any] = collect_testcases(None)  # type: ignore[arg-type]
+        tests: list[Any] = collect_testcases(None)
     for test in (test for test in tests if test.model and len(test.model.graph.node) == 1):
         node, (inputs, outputs) = test.model.graph.node[0], test.data_sets[0]
         family = _FAMILIES.get(node.op_type)

@@ -38,7 +38,7 @@ def _tolerances(info: Any) -> tuple[float, float]:
     """The first override for float32 that applies on the CPU."""
     for entry in info.decorators:
         for decorator in getattr(entry, "decorators", ()):
-            override = getattr(decorator, "d", {}).get(torch.float32)
+            override: Any = getattr(decorator, "d", {}).get(torch.float32)
             if hasattr(override, "rtol") and entry.device_type in (None, "cpu"):
                 return override.rtol, override.atol
     return _RTOL, _ATOL

@@ -41,6 +41,7 @@ class Score:
     kernel: Kernel
     failures: list[int] = field(default_factory=list)
     """For each seed, the cases that failed. Without --count the first is enough."""
+    kinds: set[str] = field(default_factory=set)
     peers: dict[str, bool] = field(default_factory=dict)
     """Whether each peer that has the operator rejected it."""
     changes_a_result: bool = True
@@ -89,8 +90,11 @@ def score(kernel: Kernel, seeds: range, peers: dict[str, list[PeerCase]], counts
     with loaded(kernel) as subject:
         runs = [default_cases(subject.domains[kernel.op], kernel.dtype, seed) for seed in seeds]
         for cases in runs:
-            failing = (case for case in cases if subject.run(case).failures)
-            result.failures.append(len(list(islice(failing, 20 if counts_all else 1))))
+            failing = list(
+                islice(filter(None, (subject.run(case).failures for case in cases)), 20 if counts_all else 1)
+            )
+            result.failures.append(len(failing))
+            result.kinds |= {failure.kind for failures in failing for failure in failures}
             subject.worker.stop()
         if kernel.mutation and not any(result.failures):
             result.changes_a_result = differs_from_the_original(subject, kernel, [c for cases in runs for c in cases])
@@ -150,7 +154,13 @@ def main() -> None:
                 result = score(kernel, range(1, options.seeds + 1), suites.get(op, {}), options.count)
                 scores[name].append(result)
                 print(
-                    name, result.failures if result.changes_a_result else "no change", result.peers, kernel, flush=True
+                    name,
+                    result.failures if result.changes_a_result else "no change",
+                    *result.kinds,
+                    *(peer for peer, rejects in result.peers.items() if rejects),
+                    "|",
+                    kernel,
+                    flush=True,
                 )
     for name, results in scores.items():
         summarise(name, results, "rejected" if name == "correct" else "caught")
