@@ -16,6 +16,8 @@ from convspec.spec.precision import Array, Precision
 from convspec.spec.real import Value
 
 _LARGEST_JUDGED = 1e45
+# Past any absolute tolerance, and past any finite stand-in for infinity. The second of each is for float16.
+_EXPONENTS = {"tiny": ((-24, -14, -8), (-3, -1)), "huge": ((3, 18, 34), (0, 2))}
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Recipe:
             rng = np.random.default_rng([self.seed, self.redrawn.count(name), *name.encode()])
             if name in family.draws:
                 values = self._drawn(name, tensors, rng, precision)
-            elif self.values == "scaled" and name != GRAD and family.spec.inputs[name].ordinal and rng.random() < 0.6:
+            elif self.values == "huge" and name != GRAD and family.spec.inputs[name].ordinal and rng.random() < 0.6:
                 # Below any finite stand-in for the lowest value.
                 values = rng.uniform(-1, rng.choice([-0.5, 1]), shape) * 0.99 * min(precision.largest, _LARGEST_JUDGED)
             else:
@@ -91,9 +93,8 @@ def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Preci
     if style == "sparse" and values.size and rng.random() < 0.6:
         # Few non-zero terms make a sum short whatever the shape, which exposes rounded operands.
         values *= rng.random(shape) < max(shape[0], 2) / values.size
-    if style == "scaled":
-        # Past any absolute tolerance, and past any finite stand-in for infinity.
-        values *= 2.0 ** rng.choice([-3, -1, 2] if precision.name == "float16" else [-24, -8, 3, 18, 34])
+    if style in _EXPONENTS:
+        values *= 2.0 ** rng.choice(_EXPONENTS[style][precision.name == "float16"])
     return values
 
 
@@ -102,6 +103,10 @@ def _whole_numbers(rng: np.random.Generator, precision: Precision, stop: int, sh
     drawn = rng.integers(0, min(stop, int(min(precision.largest, 2**53))), shape)
     spare_bits = np.maximum(np.frexp(drawn)[1] - precision.bits, 0)
     return np.asarray(drawn >> spare_bits << spare_bits)
+
+
+def _edges(rng: np.random.Generator, length: int, shape: Shape) -> Array:
+    return rng.choice([-1, -0.5, 0, length - 1, length - 0.5, length], shape)
 
 
 def _positions(style: str, rng: np.random.Generator, precision: Precision, length: int, shape: Shape) -> Array:
@@ -113,11 +118,10 @@ def _positions(style: str, rng: np.random.Generator, precision: Precision, lengt
     around = rng.uniform(-reach, length - 1 + reach, shape)
     if style == "lattice":
         steps = rng.choice([1, 2, 4], shape, p=[0.25, 0.5, 0.25])
-        return np.asarray(np.rint(around * steps) / steps)
+        return np.where(rng.random(shape) < 0.12, _edges(rng, length, shape), np.rint(around * steps) / steps)
     if style == "edges":
-        edges = rng.choice([-1, -0.5, 0, length - 1, length - 0.5, length], shape)
         beside = rng.choice([0, 0, -1, 1], shape) * 2.0 ** -rng.integers(2, 14, shape)
-        return np.where(rng.random(shape) < 0.6, edges + beside, around)
+        return np.where(rng.random(shape) < 0.6, _edges(rng, length, shape) + beside, around)
     if style == "far":
         far = rng.choice([-1, 1], shape) * 2.0 ** rng.uniform(3, rng.choice([12, 40, 70]), shape)
         return np.where(rng.random(shape) < 0.2, far, around)

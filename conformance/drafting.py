@@ -9,9 +9,20 @@ from convspec.conformance.case import GRAD
 from convspec.conformance.covering import at_random
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
-from convspec.conformance.factors import LAYOUT, MIXED, POSITIONS, PROPORTION, VALUES, domain_factors, siblings
+from convspec.conformance.factors import LAYOUT, LEANEST, MIXED, POSITIONS, PROPORTION, VALUES, domain_factors, siblings
 from convspec.conformance.sizing import affordable
-from convspec.conformance.solver import Slot, Wish, Wishes, is_extent, is_integer, slots, solve, wish_for
+from convspec.conformance.solver import (
+    Slot,
+    Wish,
+    Wishes,
+    axis_count,
+    declared,
+    is_extent,
+    is_integer,
+    slots,
+    solve,
+    wish_for,
+)
 from convspec.spec.functions import components
 
 # In units of `cost`.
@@ -20,6 +31,7 @@ _ORDINARY_CEILING = 30_000
 SMALL_COST = 1_500
 
 _GROWN = 7
+_VECTOR_WIDTHS = {"channels": 8, "size": 4}
 _LONGEST_SKIP = 33
 
 
@@ -58,8 +70,8 @@ class Draft:
         self.values, self.positions = "integers", "lattice"
 
     def finish(self, budget: int = _ORDINARY_COST, ceiling: int = _ORDINARY_CEILING) -> Recipe | None:
-        if ratio := self._variants.get(PROPORTION):
-            self._keep_in_proportion(ratio)
+        if proportion := self._variants[PROPORTION]:
+            self._keep_in_proportion(proportion)
         call = affordable(self.domain, self.wishes, self.kept, budget, ceiling)
         layouts = self._variants[LAYOUT]
         if layouts == MIXED:
@@ -74,17 +86,30 @@ class Draft:
             if is_extent(self.operator, name) and size <= _LONGEST_SKIP and self._rng.random() < 0.35:
                 wish_for(self.operator, self.wishes, (name, axis), Wish(1, size - 1))
 
-    def _keep_in_proportion(self, ratio: float) -> None:
-        call = solve(self.domain, self.wishes)
-        for first, *others in siblings(self.operator) if call else ():
-            assert call
-            for axis, size in enumerate(components(call.values[first])):
-                if ratio < 1:
-                    size += size % 2
-                for name in (first, *others):
-                    wish_for(
-                        self.operator, self.wishes, (name, axis), Wish(int(size * (ratio if name != first else 1)))
-                    )
+    def _keep_in_proportion(self, proportion: float | str) -> None:
+        operator, call = self.operator, solve(self.domain, self.wishes)
+        if call is None:
+            return
+        sizes = {
+            slot: components(call.values[slot[0]])[slot[1]] for slot in slots(operator) if is_extent(operator, slot[0])
+        }
+        roles = {slot: declared(operator, slot[0]).role for slot in sizes}
+        wanted: dict[Slot, int] = {}
+        if proportion == LEANEST:
+            wanted = {slot: 1 for slot in sizes if roles[slot] == "channels"}
+        elif isinstance(proportion, str):
+            widths = {slot: _VECTOR_WIDTHS[roles[slot]] for slot in sizes if roles[slot] in _VECTOR_WIDTHS}
+            wanted = {slot: sizes[slot] + -sizes[slot] % width for slot, width in widths.items()}
+            self.kept += [slot for slot in wanted if roles[slot] == "channels"]
+        else:
+            for first, *others in siblings(operator):
+                for axis in range(axis_count(operator, first)):
+                    # The largest keeps its size, which may be a rung of the ladder.
+                    base = max(sizes[first, axis], *(round(sizes[name, axis] / proportion) for name in others))
+                    base += base % 2 * (proportion < 1)
+                    wanted |= {(first, axis): base} | {(name, axis): round(base * proportion) for name in others}
+        for slot, size in wanted.items():
+            wish_for(operator, self.wishes, slot, Wish(size))
 
 
 def small(domain: Domain, rng: Random, is_judged: bool = True) -> Recipe | None:

@@ -15,11 +15,13 @@ from convspec.spec.operator import Operator
 # The factors that are not a variable of the spec.
 LAYOUT, VALUES, POSITIONS, PROPORTION = "(layout)", "(values)", "(positions)", "(proportion)"
 MIXED = "mixed"
+VECTORS, LEANEST = "vectors", "leanest"
+"""All sizes are whole numbers of vectors; there are as few channels as can be, as in a depthwise layer."""
 
 MOST_GROWTH = 4
 """What one case's levels may add up to: a few sizes of tens, two of a hundred, or one of thousands."""
 
-_VALUE_WEIGHTS = {"integers": 3, "dense": 3, "positive": 1, "negative": 1, "sparse": 1, "scaled": 1}
+_VALUE_WEIGHTS = {"integers": 3, "dense": 3, "positive": 1, "negative": 1, "sparse": 1, "tiny": 0.8, "huge": 0.8}
 _POSITION_WEIGHTS = {"lattice": 4, "inside": 1, "around": 2, "edges": 2, "far": 1}
 _RUNGS = (
     # Sizes, weight and growth: at and beside the widths of vectors, warps, tiles and chunks.
@@ -58,16 +60,17 @@ def factors_of(operator: Operator, keywords: frozenset[str]) -> Factors:
     }
     tensors = [*operator.required_inputs, *(name for name in operator.optional_inputs if name in keywords), GRAD]
     factors[LAYOUT] = [
-        Level([{}], 9),
-        *(Level([{name: layout} for layout in LAYOUTS[1:]], 3 / len(tensors)) for name in tensors),
+        Level([{}], 8),
+        *(Level([{name: layout} for layout in LAYOUTS[1:]], 2.5 / len(tensors)) for name in tensors),
         Level([dict.fromkeys(tensors, "channels_last"), {tensors[0]: "channels_last"}], 1.5),
-        Level([MIXED], 2),
+        Level([MIXED], 3.5),
     ]
     factors[VALUES] = [Level([style], weight) for style, weight in _VALUE_WEIGHTS.items()]
     if operator.family.draws:
         factors[POSITIONS] = [Level([style], weight) for style, weight in _POSITION_WEIGHTS.items()]
+    factors[PROPORTION] = [Level([None], 10), Level([VECTORS], 2), Level([LEANEST], 1.2)]
     if siblings(operator):
-        factors[PROPORTION] = [Level([None], 10), Level([1], 1.2), Level([2], 0.8), Level([0.5, 3, 4], 0.6)]
+        factors[PROPORTION] += [Level([1], 1), Level([2], 1), Level([0.5, 3, 4], 0.6), Level([1.3, 1.7, 2.4], 1.5)]
     return factors
 
 
@@ -126,7 +129,7 @@ def _attribute_levels(count: int, least: int, default: Any) -> Iterator[Level]:
     if default != least:
         yield Level(_on_all(count, [least]), 0.7, is_unusual=True)
     yield Level(_on_all(count, [least + 1]), 1.5, is_unusual=True)
-    yield Level(_on_all(count, [least + 2, least + 3]), 1, is_unusual=True)
+    yield Level(_on_all(count, range(least + 2, 5) or [least + 2]), 1, is_unusual=True)
     if count > 1:
         yield Level(_on_one(count, [least + 1, least + 2], Wish(least)), 0.8, is_unusual=True)
         yield Level(_distinct(count, range(least + 1, least + 4)), 0.8, is_unusual=True)
@@ -147,14 +150,14 @@ def _kernel_levels(count: int) -> Iterator[Level]:
 
 def _extent_levels(count: int, least: int, role: str) -> Iterator[Level]:
     smallest = Wish(max(least, 1))
-    yield Level([(smallest,) * count], {"batch": 3, "channels": 2}.get(role, 1 / count))
+    yield Level([(smallest,) * count], {"batch": 3, "channels": 2}.get(role, 2.5 / count))
     if least == 0:
-        yield Level(_on_all(count, [0]), 0.25)
+        yield Level(_on_all(count, [0]), 0.5)
     few = [smallest._replace(skip=skip) for skip in {"batch": (1, 1, 2, 3, 4)}.get(role, (1, 2, 3, 4, 5, 6))]
-    yield Level(list(permutations(few, count)), 5)
+    yield Level(list(permutations(few, count)), 5 if role != "size" else 6)
     if count > 1:
         yield Level([(wish,) * count for wish in few], 1.2)
-        yield Level(_on_one(count, [smallest.at_least], None), 1)
+        yield Level(_on_one(count, [smallest.at_least], None), 1.5)
         yield Level([tuple(map(Wish, sizes)) for sizes in _AREAS[count]], 1, 3)
     for sizes, weight, growth in _RUNGS:
         yield Level(_on_one(count, sizes, None), weight * (0.7 if role == "batch" else count**0.5), growth)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import count
-from math import ceil
 from random import Random
 
 from convspec.conformance.coverage import Coverage, Goal, is_possible
@@ -12,9 +11,10 @@ from convspec.conformance.covering import Covering
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.drafting import SMALL_COST, Draft
-from convspec.conformance.factors import LAYOUT, PROPORTION, domain_factors
+from convspec.conformance.factors import LAYOUT, PROPORTION, Level, domain_factors
+from convspec.conformance.networks import near_network, network
 from convspec.conformance.sizing import CEILING
-from convspec.conformance.solver import Slot, Wish, declared, is_extent, slots, wish_for, wishes_for
+from convspec.conformance.solver import Slot, Wish, declared, is_extent, slots, wish_for
 from convspec.conformance.walks import Change, changed, changes_in
 from convspec.spec.operator import Operator
 from convspec.spec.schema import Workload
@@ -25,15 +25,16 @@ LONG_SIZES = (300, 4100, 65_600)
 _EPOCH = 300
 """After this many cases the covering starts afresh, without the large cases."""
 _SWEEP_FROM = 190
-_LARGE_EVERY = 6
-_WALK_EVERY = 30
+_LARGE_EVERY = 5
+_WALK_EVERY = 38
 _WALK_STEPS = 4
 _PLAIN_SHARE = 0.4
+_SHARE_PER_WORKLOAD = 0.05
+_NETWORK_SHARE = 0.25
+_WORKLOAD = "(workload)"
 
 # In units of `cost`.
 _LONG_COST = 20_000
-_NETWORK_COST = 100_000
-_NETWORK_MAPS = {1: 48, 2: 14, 3: 6}
 
 
 def planned(domain: Domain, seed: int, dtype: str) -> Iterator[Recipe | None]:
@@ -47,6 +48,8 @@ class _Epoch:
         self.domain, self.operator, self.rng = domain, domain.operator, rng
         # Fast paths want plain arguments, and their faults show when just one or two things are not.
         self._plain, self._free = (Covering(domain_factors(domain), rng) for _ in range(2))
+        workloads = [Level([workload]) for workload in self.operator.workloads]
+        self._networks = Covering(domain_factors(domain) | {_WORKLOAD: workloads}, rng)
         self._coverage = Coverage(domain)
         self._changes: list[Change] = []
 
@@ -56,12 +59,16 @@ class _Epoch:
         while made < _EPOCH:
             if large and made >= _LARGE_EVERY * (larges + 1):
                 target, larges = large.pop(0), larges + 1
-                batch = [self._network(target) if isinstance(target, Workload) else self._long(*target)]
+                batch = [self._large(target)]
             elif made >= _SWEEP_FROM and (goal := next(missing, None)):
                 batch = [self._aimed_at(goal)]
             elif made >= _WALK_EVERY * walks + 8:
                 walks += 1
                 batch = list(self._walk(is_plain=walks % 3 == 0)) or [None]
+            elif self.operator.workloads and self.rng.random() < min(
+                _SHARE_PER_WORKLOAD * len(self.operator.workloads), _NETWORK_SHARE
+            ):
+                batch = [self._near_network()]
             else:
                 batch = [self._draft(self.domain).finish()]
             for recipe in batch:
@@ -110,52 +117,43 @@ class _Epoch:
             self._changes.clear()
         yield replace(first, backward_first=True)
 
-    def _long(self, slot: Slot, size: int) -> Recipe | None:
+    def _near_network(self) -> Recipe | None:
+        variants = self._networks.choose(self.rng.choice([1, 1, 2]), most_growth=0)
+        variants[PROPORTION] = None
+        return near_network(Draft(self.domain, variants, self.rng), variants[_WORKLOAD], self.rng)
+
+    def _large(self, target: Workload | tuple[Slot, int, bool]) -> Recipe | None:
         draft = self._draft(self.domain, 0, **{PROPORTION: None})
-        for name, axis in slots(self.operator):
-            if declared(self.operator, name).role == "kernel" and is_extent(self.operator, name):
+        return network(draft, target, self.rng) if isinstance(target, Workload) else self._long(draft, *target)
+
+    def _long(self, draft: Draft, slot: Slot, size: int, is_bare: bool) -> Recipe | None:
+        """A bare one has the default attributes and a kernel of 1, and so takes the plainest fast path."""
+        operator, draft.kept = self.operator, []
+        if is_bare:
+            draft.wishes = {}
+        for name, axis in slots(operator) if not is_bare else ():
+            if not is_extent(operator, name):
+                if (wishes := draft.wishes.pop(name, None)) and size < LONG_SIZES[2]:
+                    draft.wishes[name] = tuple(Wish(min(wish.at_least, 2)) for wish in wishes)
+            elif declared(operator, name).role == "kernel":
                 # Only a kernel that reaches across a chunk's edge can show a fault there.
-                wish_for(
-                    self.operator, draft.wishes, (name, axis), Wish(self.rng.choice([2, 3]) if axis == slot[1] else 1)
-                )
-            elif is_extent(self.operator, name):
-                wish_for(self.operator, draft.wishes, (name, axis), Wish(1, self.rng.choice([0, 1])))
-            elif name in draft.wishes:
-                draft.wishes[name] = tuple(Wish(min(wish.at_least, 2)) for wish in draft.wishes[name])
+                wish_for(operator, draft.wishes, (name, axis), Wish(self.rng.choice([2, 3]) if axis == slot[1] else 1))
+            else:
+                wish_for(operator, draft.wishes, (name, axis), Wish(1, self.rng.choice([0, 1])))
         draft.keep(slot, size + self.rng.randrange(8))
         draft.values = "positive" if size == LONG_SIZES[1] else self.rng.choice(["dense", "integers", "positive"])
         draft.positions = "inside" if size == LONG_SIZES[2] else self.rng.choice(["inside", "around"])
         return draft.finish(_LONG_COST, CEILING)
 
-    def _network(self, workload: Workload) -> Recipe | None:
-        """A real network's kernels and channels, on small maps in the same proportions."""
-        operator = self.operator
-        draft = self._draft(self.domain, 0, **{PROPORTION: None})
-        draft.wishes, draft.positions = wishes_for(operator, workload.values, workload.given), "around"
-        sizes = {slot: draft.wishes[slot[0]][slot[1]].at_least for slot in slots(operator) if slot[0] in draft.wishes}
-        maps = {slot: size for slot, size in sizes.items() if is_extent(operator, slot[0])}
-        maps = {slot: size for slot, size in maps.items() if declared(operator, slot[0]).role in ("batch", "size")}
-        spatial = [size for (name, _), size in maps.items() if declared(operator, name).per_axis and size > 7]
-        factor = max(min(spatial, default=1) / _NETWORK_MAPS[operator.rank], 1)
-        for slot, size in maps.items():
-            if not declared(operator, slot[0]).per_axis:
-                wish_for(operator, draft.wishes, slot, Wish(min(size, 2 if size <= 8 else 12)))
-            elif size > 7:
-                wish_for(operator, draft.wishes, slot, Wish(ceil(size / factor)))
-        draft.kept = [slot for slot, size in sizes.items() if slot not in maps or 2 < size <= 7]
-        draft.values = self.rng.choice(["dense", "integers"])
-        return draft.finish(_NETWORK_COST, CEILING)
-
 
 @cache
-def _large_targets(operator: Operator) -> list[Workload | tuple[Slot, int]]:
+def _large_targets(operator: Operator) -> list[Workload | tuple[Slot, int, bool]]:
     extents = [slot for slot in slots(operator) if is_extent(operator, slot[0])]
     kernels = [slot for slot in extents if declared(operator, slot[0]).role == "kernel"]
     others = [slot for slot in extents if slot not in kernels]
     # Libraries unroll a kernel's taps, and take minutes over thousands of them.
-    long = [(slot, size) for size, group in zip(LONG_SIZES, (extents, others, others)) for slot in group]
-    return [
-        *operator.workloads[:1],
-        *sorted(long, key=lambda target: target[1] != LONG_SIZES[1]),
-        *operator.workloads[1:],
-    ]
+    medium, long, longest = (
+        [(slot, size, False) for slot in group] for size, group in zip(LONG_SIZES, (extents, others, others))
+    )
+    sums = [(slot, LONG_SIZES[1], True) for slot in others if declared(operator, slot[0]).role != "size"]
+    return [*operator.workloads[:1], *long, *medium, *longest, *sums, *operator.workloads[1:]]

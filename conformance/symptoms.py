@@ -18,7 +18,8 @@ _SPATIAL = ("slice", "row", "column")
 _STYLES = {
     "negative": "all-negative data",
     "positive": "all-positive data",
-    "scaled": "very large or very small values",
+    "tiny": "very small values",
+    "huge": "very large values",
     "sparse": "sparse data",
     "integers": "small whole numbers, which tie",
     "infinite": "infinities",

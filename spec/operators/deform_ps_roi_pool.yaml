@@ -31,7 +31,7 @@ inputs:
     draw: |
       for d in range(D):
         for q in range(Q):
-          offset[r, d, *q] = random_position(3, r, d, *q) - 1
+          offset[r, d, *q] = (random_position(3, r, d, *q) - 1) * (random_integer(3, r) > 0)
 attributes:
   output_size: {type: int, per_axis: true}
   group_size: {type: int, per_axis: true, default: output_size, about: the grid of channel groups}

@@ -20,12 +20,16 @@ inputs:
       limit = 1e8 if sampling_ratio else L + 3
       a = random_corner(L, limit, r) + 0.5
       b = random_corner(L, limit, r) + 0.5
+      # Some boxes are moved so that, with no offset, their first sample lies on a cut-off.
+      samples = sampling_ratio + 0 * axis if sampling_ratio else ceil(abs(b - a) / output_size)
+      first = min(a, b) - 0.5 + abs(b - a) / (2 * output_size * samples)
+      move = (random_integer(6, r) == axis) * ((L + 1) * random_integer(2, r) - 1 - first)
       rois[r, 0] = random_integer(N, r)
-      rois[r, 2 - axis] = min(a, b) / spatial_scale
-      rois[r, 4 - axis] = max(a, b) / spatial_scale
+      rois[r, 2 - axis] = (min(a, b) + move) / spatial_scale
+      rois[r, 4 - axis] = (max(a, b) + move) / spatial_scale
   offset:
     shape: "R, 2, *output_size"
-    draw: offset[r, axis, *i] = random_position(3 + 0 * axis, r, *i) - 1
+    draw: offset[r, axis, *i] = (random_position(3 + 0 * axis, r, *i) - 1) * (random_integer(3, r) > 0)
 attributes:
   output_size: {type: int, per_axis: true}
   spatial_scale: {type: float, default: 1.0, samples: [0.5, 0.25, 0.0625, 2, 0.3]}
@@ -38,7 +42,7 @@ data_rules:
   corners_in_order: rois[r, 4 - axis] >= rois[r, 2 - axis]
 outputs:
   y: {shape: "R, C, *output_size"}
-scratch: R * C * prod(output_size) * max(sampling_ratio * sampling_ratio, 1) * 4
+scratch: R * C * prod(output_size * sampling_ratio if sampling_ratio else max(L, output_size)) * 12
 
 indices: {r: R, c: C, i: output_size}
 forward: |

@@ -23,9 +23,14 @@ inputs:
       a = random_corner(L, limit, r) + aligned / 2
       b = random_corner(L, limit, r) + aligned / 2
       ordered = aligned or random_integer(8, r) > 0
+      # Some boxes are moved so that their first sample lies on a cut-off.
+      side = max(abs(b - a), 1 - aligned)
+      samples = sampling_ratio + 0 * axis if sampling_ratio else ceil(side / output_size)
+      first = min(a, b) - aligned / 2 + side / (2 * output_size * samples)
+      move = (random_integer(8, r) == axis) * ((L + 1) * random_integer(2, r) - 1 - first)
       rois[r, 0] = random_integer(N, r)
-      rois[r, 2 - axis] = (min(a, b) if ordered else a) / spatial_scale
-      rois[r, 4 - axis] = (max(a, b) if ordered else b) / spatial_scale
+      rois[r, 2 - axis] = ((min(a, b) if ordered else a) + move) / spatial_scale
+      rois[r, 4 - axis] = ((max(a, b) if ordered else b) + move) / spatial_scale
 attributes:
   output_size: {type: int, per_axis: true}
   spatial_scale: {type: float, default: 1.0, samples: [0.5, 0.25, 0.0625, 2, 0.3]}
@@ -39,6 +44,7 @@ data_rules:
 outputs:
   y: {shape: "R, C, *output_size"}
 
+scratch: R * C * prod(output_size * sampling_ratio if sampling_ratio else max(L, output_size)) * 8
 indices: {r: R, c: C, i: output_size}
 forward: |
   image = floor(rois[r, 0])
