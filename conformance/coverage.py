@@ -14,12 +14,13 @@ from convspec.conformance.solver import declared, is_extent, is_integer, options
 from convspec.spec.functions import components
 from convspec.spec.operator import Call, Operator
 
-OPTIONS, PAIRS, SIZES, LAID_OUT = "options", "pairs of options", "sizes", "layouts"
+OPTIONS, PAIRS, SIZES, LIMITS, LAID_OUT = "options", "pairs of options", "sizes", "limits of rules", "layouts"
 
 _WIDTHS = (4, 8, 16, 32, 64, 128, 256)
 _LONG = (256, 4096, 65_536)
 _WIDEST_KERNEL = 16
 _MOST_PAIRED = 24
+_GAPS = {ast.LtE: "", ast.GtE: "", ast.Lt: " - 1", ast.Gt: " + 1"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,17 @@ def _derived_sizes(call: Call) -> Iterator[tuple[str, int]]:
                 yield (f"{name}[{axis}]" if type(value) is tuple else name), size
 
 
+def _limits(operator: Operator) -> Iterator[str]:
+    """For each inequality in a rule, the condition that it only just holds and nothing else satisfies the rule."""
+    for rule in (rule.expression for rule in operator.family.rules.values()):
+        options = rule.values if isinstance(rule, ast.BoolOp) and isinstance(rule.op, ast.Or) else [rule]
+        for option in options:
+            if isinstance(option, ast.Compare) and len(option.ops) == 1 and type(option.ops[0]) in _GAPS:
+                left, right = ast.unparse(option.left), ast.unparse(option.comparators[0]) + _GAPS[type(option.ops[0])]
+                unmet = [f"not all({ast.unparse(other)})" for other in options if other is not option]
+                yield " and ".join([*unmet, f"any({left} == {right})"])
+
+
 def _layout_goals(domain: Domain, sample: Call) -> Iterator[tuple[str, Goal]]:
     operator, family = domain.operator, domain.operator.family
     optional = [name for name in operator.optional_inputs if name in domain.keywords]
@@ -109,6 +121,7 @@ def goals_of(domain: Domain) -> dict[str, Goal]:
                 for text in _size_texts(slot_name(operator, slot), size):
                     goals.setdefault(text, Goal(SIZES, text, is_large=size > _LONG[1]))
     goals |= {f"{name} == 1": Goal(SIZES, f"{name} == 1") for name, _ in _derived_sizes(sample)}
+    goals |= {text: Goal(LIMITS, text) for text in _limits(operator)}
     return goals | dict(_layout_goals(domain, sample))
 
 
@@ -123,6 +136,7 @@ class Coverage:
         self._domain, self._options = domain, _option_names(domain)
         self._extents = [slot for slot in slots(domain.operator) if is_extent(domain.operator, slot[0])]
         self.unmet = dict(goals_of(domain))
+        self.limits = [goal for goal in self.unmet.values() if goal.kind == LIMITS and is_possible(domain, goal)]
 
     def add(self, call: Call, layouts: Mapping[str, str]) -> None:
         for text in self._facts(call, layouts):
@@ -143,6 +157,8 @@ class Coverage:
         for name, axis in self._extents:
             yield from _size_texts(slot_name(operator, (name, axis)), components(call.values[name])[axis])
         yield from (f"{name} == {size}" for name, size in _derived_sizes(call))
+        for text in (goal.condition for goal in self.limits if goal.condition in self.unmet):
+            yield from [text] * self._domain.steered(text).admits(call)
         for name, layout in layouts.items():
             shape = call.shapes[operator.family.differentiated if name == GRAD else name]
             if layout != CONTIGUOUS and name in (*call.given, GRAD) and differs_from_contiguous(shape, layout):

@@ -101,12 +101,19 @@ def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Preci
 def _whole_numbers(rng: np.random.Generator, precision: Precision, stop: int, shape: Shape) -> Array:
     """Integers below `stop`. They may be stored as floats, so they are rounded down to what the dtype holds."""
     drawn = rng.integers(0, min(stop, int(min(precision.largest, 2**53))), shape)
+    if stop <= 2**precision.bits:
+        return drawn
     spare_bits = np.maximum(np.frexp(drawn)[1] - precision.bits, 0)
     return np.asarray(drawn >> spare_bits << spare_bits)
 
 
+def _pick(rng: np.random.Generator, options: list[float], shape: Shape) -> Array:
+    """Several times quicker than `rng.choice` on small shapes."""
+    return np.asarray(np.array(options)[(rng.random(shape) * len(options)).astype(int)])
+
+
 def _edges(rng: np.random.Generator, length: int, shape: Shape) -> Array:
-    return rng.choice([-1, -0.5, 0, length - 1, length - 0.5, length], shape)
+    return _pick(rng, [-1, -0.5, 0, length - 1, length - 0.5, length], shape)
 
 
 def _positions(style: str, rng: np.random.Generator, precision: Precision, length: int, shape: Shape) -> Array:
@@ -114,15 +121,15 @@ def _positions(style: str, rng: np.random.Generator, precision: Precision, lengt
     if style == "inside":
         return rng.uniform(0, length - 1, shape) if length > 1 else rng.uniform(-0.5, 0.5, shape)
     # Mostly near the image, so that a sample in three dimensions still reads something.
-    reach = rng.choice([0.75, 1.5, 2 * length + 1], shape, p=[0.7, 0.2, 0.1])
-    around = rng.uniform(-reach, length - 1 + reach, shape)
+    reach = _pick(rng, [0.75] * 7 + [1.5] * 2 + [2 * length + 1], shape)
+    around = rng.random(shape) * (length - 1 + 2 * reach) - reach
     if style == "lattice":
-        steps = rng.choice([1, 2, 4], shape, p=[0.25, 0.5, 0.25])
+        steps = _pick(rng, [1, 2, 2, 4], shape)
         return np.where(rng.random(shape) < 0.12, _edges(rng, length, shape), np.rint(around * steps) / steps)
     if style == "edges":
-        beside = rng.choice([0, 0, -1, 1], shape) * 2.0 ** -rng.integers(2, 14, shape)
+        beside = _pick(rng, [0, 0, -1, 1], shape) * 2.0 ** -rng.integers(2, 14, shape)
         return np.where(rng.random(shape) < 0.6, _edges(rng, length, shape) + beside, around)
     if style == "far":
-        far = rng.choice([-1, 1], shape) * 2.0 ** rng.uniform(3, rng.choice([12, 40, 70]), shape)
+        far = _pick(rng, [-1, 1], shape) * 2.0 ** rng.uniform(3, rng.choice([12, 40, 70]), shape)
         return np.where(rng.random(shape) < 0.2, far, around)
     return np.asarray(around)

@@ -114,9 +114,14 @@ def _gradient_problems(operator: Operator, recipes: Iterator[Recipe]) -> Iterato
     for recipe in recipes:
         # Generic data, because at a kink or a tie the complex step picks no particular side.
         case = replace(recipe, values="dense", positions="around", layouts={}).build(_FLOAT64)
+        rng = np.random.default_rng(recipe.seed)
+        for name in sorted(operator.family.draws.keys() & operator.spec.gradients.keys() & case.call.given):
+            # A draw formula may aim at them.
+            nudged = case.with_tensor(name, case.tensors[name] + rng.uniform(0, 1e-3, case.tensors[name].shape))
+            case = case if nudged.evaluation.broken_data_rules() else nudged
         case.evaluation.outputs()
         for name in sorted(unchecked.keys() & case.call.given):
-            if problem := _gradient_problem(case, name, np.random.default_rng(recipe.seed)):
+            if problem := _gradient_problem(case, name, rng):
                 yield f"{unchecked.pop(name).place}: {problem}"
 
 

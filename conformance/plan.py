@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import count
+from itertools import chain, count
 from random import Random
 
 from convspec.conformance.coverage import Coverage, Goal, is_possible
@@ -14,7 +14,7 @@ from convspec.conformance.drafting import SMALL_COST, Draft
 from convspec.conformance.factors import LAYOUT, PROPORTION, Level, domain_factors
 from convspec.conformance.networks import near_network, network
 from convspec.conformance.sizing import CEILING
-from convspec.conformance.solver import Slot, Wish, declared, is_extent, slots, wish_for
+from convspec.conformance.solver import Slot, Wish, axis_count, declared, is_extent, is_integer, slots, wish_for
 from convspec.conformance.walks import Change, changed, changes_in
 from convspec.spec.operator import Operator
 from convspec.spec.schema import Workload
@@ -30,7 +30,8 @@ _WALK_EVERY = 38
 _WALK_STEPS = 4
 _PLAIN_SHARE = 0.4
 _SHARE_PER_WORKLOAD = 0.05
-_NETWORK_SHARE = 0.25
+_NETWORK_SHARE = 0.2
+_AIMS_AT_A_LIMIT = 3
 _WORKLOAD = "(workload)"
 
 # In units of `cost`.
@@ -55,6 +56,9 @@ class _Epoch:
 
     def recipes(self, with_large: bool) -> Iterator[Recipe | None]:
         large, missing = list(_large_targets(self.operator)) if with_large else [], self._missing_goals()
+        deliberate = filter(
+            None, chain(self._fast_paths(), map(self._aimed_at, self._coverage.limits * _AIMS_AT_A_LIMIT))
+        )
         made = walks = larges = 0
         while made < _EPOCH:
             if large and made >= _LARGE_EVERY * (larges + 1):
@@ -65,9 +69,9 @@ class _Epoch:
             elif made >= _WALK_EVERY * walks + 8:
                 walks += 1
                 batch = list(self._walk(is_plain=walks % 3 == 0)) or [None]
-            elif self.operator.workloads and self.rng.random() < min(
-                _SHARE_PER_WORKLOAD * len(self.operator.workloads), _NETWORK_SHARE
-            ):
+            elif made % 3 == 0 and (recipe := next(deliberate, None)):
+                batch = [recipe]
+            elif self.rng.random() < min(_SHARE_PER_WORKLOAD * len(self.operator.workloads), _NETWORK_SHARE):
                 batch = [self._near_network()]
             else:
                 batch = [self._draft(self.domain).finish()]
@@ -95,6 +99,22 @@ class _Epoch:
         fixed = {LAYOUT: dict([goal.layout])} if goal.layout else {}
         recipe = self._draft(self.domain.steered(goal.condition), 0, **fixed).finish()
         return recipe or self._draft(self.domain).finish()
+
+    def _fast_paths(self) -> Iterator[Recipe | None]:
+        """Kernels of 1, 3 and 2, with each integer attribute in turn as the only one off its default."""
+        operator, factors = self.operator, domain_factors(self.domain)
+        attributes = [name for name in operator.spec.attributes if name in factors and not is_extent(operator, name)]
+        kernels = [slot for slot in slots(operator) if declared(operator, slot[0]).role == "kernel"]
+        for size in (1, 3, 2) if kernels else ():
+            for name in (name for name in attributes if is_integer(operator, name)):
+                draft = self._draft(self.domain, 1, **dict.fromkeys(attributes))
+                draft.fill_out()
+                draft.wishes[name] = (Wish(declared(operator, name).min + self.rng.choice([1, 1, 2])),) * axis_count(
+                    operator, name
+                )
+                for slot in kernels:
+                    wish_for(operator, draft.wishes, slot, Wish(size))
+                yield draft.finish()
 
     def _walk(self, is_plain: bool) -> Iterator[Recipe]:
         """A, then a few steps that each change one thing, then A again."""

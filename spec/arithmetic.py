@@ -15,11 +15,19 @@ _LARGEST_WHOLE = 2.0**52
 
 def _is_short(values: Any) -> Any:
     steps = values.real * _FRACTION_STEPS
+    if isinstance(steps, float):
+        return np.bool_(steps.is_integer() and abs(steps) < _EXACT_BELOW * _FRACTION_STEPS)
     return (np.rint(steps) == steps) & (np.abs(steps) < _EXACT_BELOW * _FRACTION_STEPS)
 
 
+def _where_short(real: Real) -> Any:
+    if real.short is None:
+        real.short = _is_short(real.value)
+    return real.short
+
+
 def _has_real(*values: Value) -> bool:
-    return any(isinstance(value, Real) for value in values)
+    return Real in map(type, values)
 
 
 def _are_rational(*values: Value) -> bool:
@@ -56,13 +64,13 @@ class Arithmetic:
         rounding = 2 * self.unit * magnitude
         result.rough = a.rough or b.rough
         if not result.rough:
-            exact = _is_short(a.value) & _is_short(b.value) & _is_short(result.value)
+            exact = _where_short(a) & _where_short(b) & _where_short(result)
             if result.error is not None:
                 exact = exact & (result.error == 0)
-            if exact.all():
+            if (count := np.count_nonzero(exact)) == exact.size:
                 result.error = None
                 return result
-            result.rough = not exact.any()
+            result.rough = not count
             rounding = rounding * ~exact
         result.error = plus(result.error, rounding)
         return result
@@ -135,7 +143,7 @@ def product(a: Real, b: Real) -> Real:
 def negate(value: Value) -> Value:
     if not isinstance(value, Real):
         return 0 - value * 1
-    return Real(-value.value, value.error, value.slack, value.scale, value.rough, value.rational)
+    return Real(-value.value, value.error, value.slack, value.scale, value.rough, value.rational, value.short)
 
 
 def absolute(value: Value) -> Value:
@@ -157,6 +165,8 @@ def maximum(left: Value, right: Value) -> Value:
 
 
 def minimum(left: Value, right: Value) -> Value:
+    if not _has_real(left, right):
+        return np.minimum(left, right)
     return negate(maximum(negate(left), negate(right)))
 
 
@@ -178,7 +188,7 @@ def to_whole(rounding: Callable[[Any], Any], value: Value) -> Value:
 
 def truth(value: Any, unsure: Any) -> Value:
     """A truth value that rounding could flip wherever `unsure` holds."""
-    return value if unsure is None or not np.any(unsure) else Real(value * 1.0, unsure * OPEN)
+    return value if unsure is None or not np.count_nonzero(unsure) else Real(value * 1.0, unsure * OPEN)
 
 
 def compare(relation: Callable[[Any, Any], Any], left: Value, right: Value) -> Value:

@@ -14,11 +14,14 @@ from convspec.spec.expressions import Scope
 from convspec.spec.functions import Function, components, on_every_axis
 from convspec.spec.interpreter import Interpreter
 from convspec.spec.limits import check_size
+from convspec.spec.memo import Memo
 from convspec.spec.operator import Call, plain
 from convspec.spec.precision import PRECISIONS, Array, Precision
 from convspec.spec.real import OPEN, Value, doubt, largest, nominal, or_zero
 from convspec.spec.syntax import BACKWARD, Formula
 from convspec.spec.tensor import Choices, Pools, Tensor, elements_of
+
+_LARGEST_MEMOISED = 200_000
 
 Outputs = Callable[[Call, Mapping[str, Tensor]], list[Tensor]]
 """Computes an operator that a formula calls."""
@@ -65,6 +68,7 @@ class Evaluation:
             self._scope[name].given = name in call.given
         self._inputs = dict(self._scope)
         self._is_run = False
+        self._callees: dict[tuple[object, ...], Evaluation] = {}
         self._outputs: dict[str, Expected] = {}
         self.inner_terms = 0
         """The terms of the operators that the formulas called."""
@@ -105,12 +109,14 @@ class Evaluation:
         self.interpreter.functions |= random_functions
         scope = dict(self._inputs)
         self.interpreter.run(self._family.draws[name], scope)
-        return self._expected(scope[name]).value
+        return np.asarray(scope[name].shaped(scope[name].total.value))
 
     def _forward(self) -> list[Tensor]:
         outputs = self._family.spec.outputs
         if not self._is_run:
             self._scope |= {name: self._tensor(name) for name in outputs}
+            sizes = (self.call.scratch, *map(prod, self.call.shapes.values()))
+            self.interpreter.memo = Memo() if max(sizes) < _LARGEST_MEMOISED else None
             self.interpreter.run(self._family.forward, self._scope)
             self._is_run = True
         return [self._scope[name] for name in outputs]
@@ -134,6 +140,7 @@ class Evaluation:
         for name, formula in self._family.gradients.items():
             scope[f"d{name}"] = self._tensor(f"d{name}", like=name)
             self.interpreter.run(formula, scope)
+        self.interpreter.memo = None
         return {name: scope[f"d{name}"] for name in self._family.gradients}
 
     def gradients(self, grad: Array) -> dict[str, Expected]:
@@ -180,15 +187,22 @@ class Evaluation:
             results = outputs(call, tensors)
         else:
             call.check_grad(grad.shape)
-            results = list(Evaluation(call, tensors, self.precision)._backward(grad).values())
+            results = list(self._callee(call, tensors)._backward(grad).values())
         return results[0] if len(results) == 1 else tuple(results)
 
     def _spec_outputs(self, call: Call, tensors: Mapping[str, Tensor]) -> list[Tensor]:
         if self._longest_index:
             self.inner_terms += count_terms(call, tensors)
-        callee = Evaluation(call, tensors, self.precision, self._longest_index)
-        callee.watch(self._watchers)
-        return callee._forward()
+        # Copies, because the caller may write to them, and the gradients may yet need them.
+        return [tensor.as_input() for tensor in self._callee(call, tensors)._forward()]
+
+    def _callee(self, call: Call, tensors: Mapping[str, Tensor]) -> "Evaluation":
+        """A gradient formula usually calls the same operator on the same tensors as the forward formula did."""
+        key = (call.operator, *call.variables.values(), *((name, id(tensor.sum)) for name, tensor in tensors.items()))
+        if key not in self._callees:
+            self._callees[key] = Evaluation(call, tensors, self.precision, self._longest_index)
+            self._callees[key].watch(self._watchers)
+        return self._callees[key]
 
     def _expected(self, tensor: Tensor, is_integer: bool = False) -> Expected:
         total, zeros = tensor.total, np.zeros(tensor.slots)

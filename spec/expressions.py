@@ -4,7 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from convspec.spec.syntax import Formula
 from convspec.spec.tensor import Plane, Tensor, elements_of
 
 Scope = dict[str, Value]
+
+arithmetic_for = cache(Arithmetic)
 
 DATA_FACTS = ("layout", "largest")
 """What is known of a tensor only once a case is built."""
@@ -55,8 +57,8 @@ def is_decided(condition: Value) -> bool:
 
 class Evaluator:
     def __init__(self, helpers: Mapping[str, Helper], unit: float = 0.0, exact_ties: bool = False) -> None:
-        self.numbers = numbers = Arithmetic(unit, exact_ties)
-        self.functions = standard_functions(numbers)
+        self.numbers = numbers = arithmetic_for(unit, exact_ties)
+        self.functions = dict(standard_functions(numbers))
         self.functions |= {fact: operator.attrgetter(fact) for fact in ("given", *DATA_FACTS)}
         self.functions |= {name: partial(self._call_helper, name, helper) for name, helper in helpers.items()}
         self._binary: dict[type, Function] = {
@@ -101,6 +103,9 @@ class Evaluator:
             raise ValueError(f"`{ast.unparse(node)}` cannot stand here")
         return self._visitors[type(node)](node, scope)
 
+    def apply(self, function: Function, *arguments: Value) -> Value:
+        return function(*arguments)
+
     def spread(self, nodes: Iterable[ast.expr], scope: Scope) -> tuple[Value, ...]:
         values: list[Value] = []
         for node in nodes:
@@ -126,7 +131,7 @@ class Evaluator:
 
     def _binary_operation(self, node: ast.BinOp, scope: Scope) -> Value:
         operands = self.visit(node.left, scope), self.visit(node.right, scope)
-        return per_axis(self._binary[type(node.op)], *operands)
+        return self.apply(per_axis, self._binary[type(node.op)], *operands)
 
     def _unary_operation(self, node: ast.UnaryOp, scope: Scope) -> Value:
         function = arithmetic.logical_not if isinstance(node.op, ast.Not) else arithmetic.negate
@@ -159,7 +164,7 @@ class Evaluator:
                 whole = any(isinstance(part, ast.Tuple) for part in nodes[index : index + 2])
                 result = self._equal(left, right, whole)
             else:
-                result = per_axis(partial(arithmetic.compare, _RELATIONS[type(relation)]), left, right)
+                result = self.apply(per_axis, arithmetic.compare, _RELATIONS[type(relation)], left, right)
             negated = isinstance(relation, ast.NotEq | ast.NotIn)
             results.append(per_axis(arithmetic.logical_not, result) if negated else result)
         return reduce(partial(per_axis, arithmetic.logical_and), results)
@@ -192,7 +197,7 @@ class Evaluator:
         assert isinstance(node.func, ast.Name)
         if node.func.id not in self.functions:
             raise ValueError(f"{node.func.id}() cannot stand here")
-        return self.functions[node.func.id](*self.spread(node.args, scope))
+        return self.apply(self.functions[node.func.id], *self.spread(node.args, scope))
 
     def _call_helper(self, name: str, helper: Helper, *arguments: Value) -> Value:
         if len(arguments) != len(helper.parameters):

@@ -1,8 +1,8 @@
 """The functions that formulas may call."""
 
 import operator
-from collections.abc import Callable
-from functools import partial, reduce
+from collections.abc import Callable, Mapping
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -32,9 +32,7 @@ def per_axis(function: Function, *arguments: Value) -> Value:
     for argument in arguments:
         if type(argument) is tuple:
             if 0 <= length != len(argument):
-                raise ValueError(
-                    f"per-axis values of different lengths meet: {' and '.join(map(str, sorted((length, len(argument)))))}"
-                )
+                raise ValueError(f"per-axis values of different lengths meet: {length} and {len(argument)}")
             length = len(argument)
     if length < 0:
         return function(*arguments)
@@ -54,7 +52,8 @@ def _round_half_away(values: Any) -> Any:
     return whole + np.trunc(2 * (values - whole))
 
 
-def standard_functions(numbers: Arithmetic) -> dict[str, Function]:
+@cache
+def standard_functions(numbers: Arithmetic) -> Mapping[str, Function]:
     def across_axes(combine: Function, start: Value) -> Function:
         return lambda value: reduce(combine, components(value) or (start,))
 

@@ -14,8 +14,9 @@ import numpy as np
 from convspec.spec import arithmetic
 from convspec.spec.contraction import Shape, Sum, axes_of, contract, shape_of
 from convspec.spec.expressions import Evaluator, Helper, Scope, is_decided
-from convspec.spec.functions import components, on_every_axis, per_axis
+from convspec.spec.functions import Function, components, on_every_axis, per_axis
 from convspec.spec.limits import MAX_ELEMENTS, check_size
+from convspec.spec.memo import Memo
 from convspec.spec.precision import Precision
 from convspec.spec.real import OPEN, Real, Value, doubt, lift, nominal, or_zero, plus
 from convspec.spec.syntax import Formula
@@ -38,6 +39,10 @@ class Interpreter(Evaluator):
         """Of the axes in use, innermost first."""
         self._side_axis = 0
         self._operands: list[Value] | None = None
+        self.memo: Memo | None = None
+
+    def apply(self, function: Function, *arguments: Value) -> Value:
+        return function(*arguments) if self.memo is None else self.memo.apply(function, arguments)
 
     def declare_indices(self, lengths: Mapping[str, Value], longest: int | None) -> Scope:
         """Gives each index its axis. The last is innermost, where NumPy is quickest."""
@@ -179,7 +184,7 @@ class Interpreter(Evaluator):
     def _on_side(self, value: Value, side: int) -> Value:
         if isinstance(value, Real):
             parts = {name: self._on_side(getattr(value, name), side) for name in ("value", "error", "slack")}
-            return replace(value, **parts)
+            return replace(value, short=None, **parts)
         return value.take([side], self._side_axis) if self._side_axis in axes_of(value) else value
 
     def _step(self, value: Value) -> Value:
@@ -210,11 +215,16 @@ class Interpreter(Evaluator):
     def _loop(self, target: ast.expr, loop: ast.expr, scope: Scope) -> Iterator[tuple[Scope, list[Value]]]:
         """The scope inside a loop, and the masks that cut each element's range to its own length."""
         assert isinstance(target, ast.Name) and isinstance(loop, ast.Call) and isinstance(loop.func, ast.Name)
-        outer_axes, bounds = len(self._lengths), list[Value]()
-        arguments = self.spread(loop.args, scope)
-        index = per_axis(self._taps if loop.func.id == "taps" else partial(self._range, bounds), *arguments)
-        yield scope | {target.id: index}, [part for bound in bounds for part in components(bound)]
+        outer_axes = len(self._lengths)
+        index, bounds, lengths = self.apply(self._open_loop, loop.func.id, outer_axes, *self.spread(loop.args, scope))
+        self._lengths[outer_axes:] = lengths
+        yield scope | {target.id: index}, bounds
         del self._lengths[outer_axes:]
+
+    def _open_loop(self, kind: str, outer_axes: int, *arguments: Value) -> tuple[Value, list[Value], list[int]]:
+        bounds: list[Value] = []
+        index = per_axis(self._taps if kind == "taps" else partial(self._range, bounds), *arguments)
+        return index, [part for bound in bounds for part in components(bound)], self._lengths[outer_axes:]
 
     def _range(self, bounds: list[Value], first: Value, stop: Value = None) -> Value:
         start, stop = (0, first) if stop is None else (first, stop)

@@ -1,6 +1,7 @@
 """The five dtypes, and how much rounding each is allowed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -27,11 +28,11 @@ class Precision:
     exact_ties: bool = False
     """A quotient of whole numbers that lies on a jump must be rounded as in exact arithmetic."""
 
-    @property
+    @cached_property
     def largest(self) -> float:
         return float(ml_dtypes.finfo(self.storage).max)
 
-    @property
+    @cached_property
     def smallest(self) -> float:
         return float(ml_dtypes.finfo(self.storage).smallest_subnormal)
 

@@ -29,6 +29,8 @@ class Real:
     """No element is exact, so there is no need to look for those that are."""
     rational: bool = False
     """It follows from whole numbers alone, and the kernel is asked to get its ties right."""
+    short: Any = None
+    """Where the value has few enough bits for exact arithmetic, once that has been asked."""
 
     @property
     def radius(self) -> Radius:
@@ -40,7 +42,9 @@ class Real:
 
 
 def lift(value: Value) -> Real:
-    return value if isinstance(value, Real) else Real(np.multiply(value, 1.0))
+    if type(value) is Real:
+        return value
+    return Real(np.float64(value) if type(value) is int or type(value) is float else np.multiply(value, 1.0))
 
 
 def nominal(value: Value) -> Any:
@@ -51,11 +55,11 @@ def nominal(value: Value) -> Any:
 def doubt(value: Value) -> Any:
     """Where a whole number or truth value could be another after rounding; None if nowhere."""
     radius = value.radius if isinstance(value, Real) else None
-    return None if radius is None or not np.any(radius) else radius > 0
+    return None if radius is None or not np.count_nonzero(radius) else radius > 0
 
 
 def largest(values: Any) -> float:
-    return float(np.abs(values).max(initial=0.0))
+    return float(np.maximum.reduce(np.abs(values), None, initial=0.0))
 
 
 def plus(*parts: Radius) -> Radius:

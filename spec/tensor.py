@@ -3,6 +3,7 @@
 from copy import copy
 from dataclasses import dataclass
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -84,9 +85,14 @@ class Tensor:
                     raise ValueError(f"an index of {self.name} is not a whole number; use //, floor() or taps()")
                 whole = to_integers(whole)
             unsure = plus(unsure, doubt(index))
-            offsets.append(np.where((whole >= 0) & (whole < size), whole * stride, _FAR_OUTSIDE))
+            whole = whole.astype(np.int64, copy=False)
+            # Seen as unsigned, a negative index is too large as well.
+            outside = whole.view(np.uint64) >= size
+            offsets.append(
+                np.where(outside, _FAR_OUTSIDE, whole * stride) if np.count_nonzero(outside) else whole * stride
+            )
             stride *= size
-        return Address(np.maximum(sum(sorted(offsets, key=np.size), 1), 0), unsure)
+        return Address(np.maximum(sum(sorted(offsets, key=attrgetter("size")), 1), 0), unsure)
 
     def read(self, indices: tuple[Value, ...]) -> Value:
         at, total = self.address(indices), self.total
