@@ -33,9 +33,10 @@ def changes_in(domain: Domain) -> list[Change]:
 
 def changed(domain: Domain, recipe: Recipe, change: Change, rng: Random) -> Recipe | None:
     """The recipe with that one change, if the rules allow it."""
-    kind, name = change
+    (kind, name), recipe = change, replace(recipe, backward_first=False)
     if kind == "data":
-        return replace(recipe, redrawn=(*recipe.redrawn, name)) if name in (*recipe.call.given, GRAD) else None
+        redrawn = replace(recipe, redrawn=(*recipe.redrawn, name), backward_first=True)
+        return redrawn if name in (*recipe.call.given, GRAD) else None
     if kind == "layout":
         layout = "sliced" if recipe.layouts.get(name, CONTIGUOUS) == CONTIGUOUS else CONTIGUOUS
         return replace(recipe, layouts={**recipe.layouts, name: layout})

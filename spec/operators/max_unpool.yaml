@@ -19,8 +19,11 @@ inputs:
     draw: |
       # Mostly one position in each element's own stretch of the plane, so that duplicates stay the exception.
       stretch = max(P // prod(L), 1)
-      own = flat(i, L) * stretch + random_integer(stretch, n, c, *i) + random_integer(P, n, c)
-      indices[n, c, *i] = (own if random_integer(5, n, c, *i) > 0 else random_integer(P, n, c, *i)) % P
+      # Where the plane is too small, the first or last elements get a position each and the rest share one.
+      order = min(flat(i, L) if random_integer(3, n, c) == 0 else prod(L) - 1 - flat(i, L), P - 1)
+      own = order * stretch + random_integer(stretch, n, c, *i) + random_integer(P, n, c)
+      strays = random_integer(5, n, c, *i) == 0 and P >= prod(L)
+      indices[n, c, *i] = (random_integer(P, n, c, *i) if strays else own) % P
 attributes:
   output_size: {type: int, per_axis: true}
 sizes:
