@@ -36,5 +36,5 @@ links:
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e ".[torch,jax,cuda13,dev]"
+	$(BIN)/pip install --quiet -e ".[torch,jax,onnx,cuda13,bench,docs,dev]"
 	touch $@

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from convspec.backends.layouts import Placement
+from convspec.backends.resident import watch_resident_memory
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.precision import Array
 
@@ -29,6 +30,7 @@ class NumpyArrays:
     """The base: the other frameworks override what differs."""
 
     has_layouts = True
+    device_name = "cpu"
 
     def __init__(self) -> None:
         self.xp: Any = np
@@ -60,6 +62,13 @@ class NumpyArrays:
     def wait(self, results: Any = None) -> None:
         """Returns once the whole device is idle."""
 
+    def copy(self, source: Any, target: Any) -> Any:
+        target[...] = source
+
+    def watch_memory(self) -> Callable[[], int | None]:
+        """The result tells the most memory taken since now, if that can be known."""
+        return watch_resident_memory() if self.device_name == "cpu" else lambda: None
+
     def differentiate(self, function: Callable[..., Any], inputs: Mapping[str, Any], grad: Any) -> dict[str, Any]:
         raise NoGradientError("it has no backward function")
 
@@ -69,6 +78,7 @@ class CupyArrays(NumpyArrays):
         self.xp = require("cupy", "cuda13] or [cuda12")
         self.array_type = self.xp.ndarray
         try:
+            self.device_name = f"cuda:{self.xp.cuda.runtime.getDevice()}"
             self.xp.cuda.runtime.getDeviceCount()
         except RuntimeError as error:
             raise ConvspecError(f"CuPy finds no usable GPU ({error}); it needs an NVIDIA card and driver") from None
@@ -79,6 +89,12 @@ class CupyArrays(NumpyArrays):
     def wait(self, results: Any = None) -> None:
         self.xp.cuda.runtime.deviceSynchronize()
 
+    def watch_memory(self) -> Callable[[], int | None]:
+        pool = self.xp.get_default_memory_pool()
+        pool.free_all_blocks()
+        before = pool.total_bytes()
+        return lambda: int(pool.total_bytes() - before)
+
 
 class TorchArrays(NumpyArrays):
     def __init__(self, device: str) -> None:
@@ -88,6 +104,7 @@ class TorchArrays(NumpyArrays):
             self.device = self.torch.zeros(1, device=device).device
         except (RuntimeError, AssertionError, ImportError) as error:
             raise ConvspecError(f"PyTorch cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
+        self.device_name = str(self.device)
 
     def upload(self, values: Array) -> Any:
         if values.dtype == ml_dtypes.bfloat16:
@@ -115,6 +132,13 @@ class TorchArrays(NumpyArrays):
     def wait(self, results: Any = None) -> None:
         if self.device.type != "cpu":
             self.torch.accelerator.synchronize(self.device)
+
+    def watch_memory(self) -> Callable[[], int | None]:
+        if self.device.type != "cuda":
+            return super().watch_memory()
+        self.torch.cuda.reset_peak_memory_stats(self.device)
+        before = self.torch.cuda.memory_allocated(self.device)
+        return lambda: int(self.torch.cuda.max_memory_allocated(self.device) - before)
 
     def differentiate(self, function: Callable[..., Any], inputs: Mapping[str, Any], grad: Any) -> dict[str, Any]:
         leaves = {name: tensor.detach().requires_grad_() for name, tensor in inputs.items()}
@@ -145,6 +169,7 @@ class JaxArrays(NumpyArrays):
     def __init__(self) -> None:
         self.jax = require("jax", "jax")
         self.xp, self.array_type = self.jax.numpy, self.jax.Array
+        self.device_name = self.jax.default_backend()
         self._always_64_bit = self.jax.config.jax_enable_x64
 
     def prepare(self, dtype: str) -> None:
@@ -160,6 +185,9 @@ class JaxArrays(NumpyArrays):
 
     def wait(self, results: Any = None) -> None:
         self.jax.block_until_ready(results)
+
+    def copy(self, source: Any, target: Any) -> Any:
+        return source.copy()
 
     def differentiate(self, function: Callable[..., Any], inputs: Mapping[str, Any], grad: Any) -> dict[str, Any]:
         try:

@@ -15,7 +15,16 @@ from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.precision import precision_named
 
 SETTINGS = ("ARRAYS", "DTYPES", "SUPPORTS", "GRADIENTS", "ON_DTYPE", "EMULATED")
-BUILT_IN = ("numpy", "cupy", "cupy:emulated", "torch")
+BUILT_IN = ("numpy", "cupy", "cupy:emulated", "torch", "onnxruntime", "jax")
+_WITH_DEVICES = ("torch", "onnxruntime")
+_NEEDS = {
+    "torch": {"torch": "torch", "torchvision": "torch"},
+    "onnxruntime": {"onnx": "onnx"},
+    "jax": {"jax": "jax"},
+}
+"""Modules, and the extra that installs each."""
+# These start no device and no thread when imported, so a fork after them is safe on Linux.
+_FORKABLE = ("torch", "torchvision", "convspec.backends.numpy", "convspec.backends.cupy.emulated")
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class Description:
     module: str
     """The module's name, or the file's absolute path."""
     arrays: str
+    device: str
     has_layouts: bool
     dtypes: tuple[str, ...]
     signatures: dict[str, inspect.Signature]
@@ -35,18 +45,21 @@ class Description:
     has_dtype_hook: bool
     is_emulated: bool
     versions: dict[str, str]
+    forkable_imports: tuple[str, ...]
+    """Slow imports of its own that the next worker may find done."""
 
 
 class Backend:
     def __init__(self, name: str) -> None:
         self.name = name
         family, _, variant = name.partition(":")
-        if name in BUILT_IN or family == "torch":
-            if family == "torch":
-                require("torch", "torch")
-                require("torchvision", "torch")
-            self.origin = "convspec.backends." + (family if family == "torch" else name.replace(":", "."))
+        if name in BUILT_IN or family in _WITH_DEVICES:
+            for module, extra in _NEEDS.get(family, {}).items():
+                require(module, extra)
+            self.origin = "convspec.backends." + (family if family in _WITH_DEVICES else name.replace(":", "."))
             self.module: Any = importlib.import_module(self.origin)
+            if family == "onnxruntime" and variant:
+                self.module.use_provider(variant)
         else:
             self.origin, self.module = _import_users_backend(name)
         self.arrays_name = name if family == "torch" and variant else self._setting("ARRAYS", str, "numpy").lower()
@@ -75,6 +88,7 @@ class Backend:
         return Description(
             module=self.origin,
             arrays=self.arrays_name,
+            device=self.arrays.device_name,
             has_layouts=self.arrays.has_layouts,
             dtypes=tuple(dict.fromkeys(precision_named(dtype).name for dtype in dtypes)),
             signatures={name: self._signature(name) for name in sorted(wanted) if hasattr(self.module, name)},
@@ -83,9 +97,10 @@ class Backend:
             requires_gradients=self._setting("GRADIENTS", bool, False),
             is_emulated=self._setting("EMULATED", bool, False),
             has_dtype_hook=hasattr(self.module, "ON_DTYPE"),
+            forkable_imports=tuple(name for name in _FORKABLE if name in sys.modules),
             versions={
                 name: str(getattr(sys.modules[name], "__version__", ""))
-                for name in ("numpy", "torch", "torchvision", "cupy", "jax")
+                for name in ("numpy", "torch", "torchvision", "cupy", "jax", "onnxruntime")
                 if name in sys.modules
             },
         )

@@ -5,33 +5,17 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
-from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from time import monotonic
 
-from convspec import ConvspecError, Report, check
-from convspec.conformance.bench import measure
-from convspec.conformance.subject import Subject
-from convspec.conformance.terminal import output_console, say, show_report
-from convspec.conformance.worker import Worker
+from convspec import ConvspecError, bench, check
+from convspec.conformance.output.terminal import output_console, say, show_report
 from convspec.spec.catalog import built_in
 
 SANITIZER_SECONDS = 150
 TIMED_DTYPES = ("float32", "float16")
 # Each job holds two CUDA contexts and about two cores.
 MOST_JOBS = 8
-
-
-def check_one(backends: list[str], cases: int, op: str) -> Report:
-    return check(backends, ops=op, cases=cases, timeout=120)
-
-
-def merged(reports: list[Report]) -> Report:
-    lists = ("requested_ops", "results", "agreement", "stale_known_failures")
-    return reports[0].model_copy(update={key: [item for r in reports for item in getattr(r, key)] for key in lists})
 
 
 def start_sanitizer(log: Path) -> subprocess.Popen[bytes] | None:
@@ -43,16 +27,6 @@ def start_sanitizer(log: Path) -> subprocess.Popen[bytes] | None:
     command += [sys.executable, "-c", program, "check", backend, "--dtype=float32", "--cases=7", "--timeout=100"]
     with log.open("wb") as output:
         return subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
-
-
-def add_timings(report: Report) -> None:
-    """One call at a time, once the card is otherwise idle."""
-    for info in (info for info in report.backends if not info.emulated):
-        with closing(Worker(info.name, built_in(), 60)) as worker:
-            subject = Subject(worker, built_in())
-            for result in report.results:
-                if result.backend == info.name and result.dtype in TIMED_DTYPES and result.status in ("pass", "known"):
-                    result.benchmark = measure(subject, built_in()[result.op], result.dtype)
 
 
 def card_name() -> str:
@@ -75,10 +49,11 @@ def main() -> int:
     check(options.backends, ops=next(iter(built_in())), cases=1)  # Says what is missing before anything is started.
     sanitizer = start_sanitizer(log)
     jobs = min(max((os.cpu_count() or 1) // 2, 1), MOST_JOBS)
-    with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-        report = merged(list(pool.map(partial(check_one, options.backends, options.cases), options.op or built_in())))
+    report = check(options.backends, ops=options.op or (), cases=options.cases, timeout=120, jobs=jobs)
     code = sanitizer.wait() if sanitizer else None
-    add_timings(report)
+    # One call at a time, once the card is otherwise idle.
+    timed = bench(options.backends, ops=options.op or (), dtypes=TIMED_DTYPES, cases=1, timeout=120)
+    report.timings, report.peaks, report.baseline = timed.timings, timed.peaks, timed.baseline
 
     verdicts = {None: "not installed", 0: "no errors", 124: "did not finish"}
     facts = [f"card: {card_name()}", f"compute-sanitizer: {verdicts.get(code, f'failed; see {log.name}')}"]

@@ -5,14 +5,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from convspec.conformance.lint import lint
-from convspec.conformance.terminal import output_console, print_table, say
+from convspec.conformance.output.tables import Cell, Table
+from convspec.conformance.output.terminal import output_console, print_table, say
+from convspec.conformance.settings import project_settings
 from convspec.spec.catalog import Catalog, built_in, read_operators, select
 from convspec.spec.operator import Operator
-from convspec.spec.schema import Attribute
+from convspec.spec.pages.starter import attribute_type
 
 
-def _catalog(specs: list[Path]) -> Catalog:
-    return {**built_in(), **read_operators(*specs)}
+def project_catalog(specs: list[Path]) -> Catalog:
+    return {**built_in(), **read_operators(*map(Path, project_settings({"spec": specs}, Path.cwd()).spec))}
 
 
 def lint_all(specs: list[Path]) -> int:
@@ -26,12 +28,14 @@ def lint_all(specs: list[Path]) -> int:
 
 
 def list_all(specs: list[Path]) -> None:
-    rows = ([op.name, ", ".join(op.required_inputs), op.spec.about] for op in _catalog(specs).values())
-    print_table(output_console(), ["operator", "tensors", "what it does"], rows)
+    rows = ([op.name, ", ".join(op.required_inputs), op.spec.about] for op in project_catalog(specs).values())
+    print_table(
+        output_console(), Table(["operator", "tensors", "what it does"], [list(map(Cell, r)) for r in rows], [])
+    )
 
 
 def describe(name: str, specs: list[Path]) -> None:
-    console, operators = output_console(), select(_catalog(specs), [name])
+    console, operators = output_console(), select(project_catalog(specs), [name])
     for operator in operators:
         say(console, operator.signature, "bold")
     say(console, f"\n{operators[0].spec.about}")
@@ -43,12 +47,6 @@ def describe(name: str, specs: list[Path]) -> None:
 
 def _about(text: str) -> str:
     return f"  ({text})" if text else ""
-
-
-def _attribute_type(attribute: Attribute) -> str:
-    if attribute.type == "int":
-        return f"{'one int for each axis' if attribute.per_axis else 'int'}, at least {attribute.min}"
-    return " | ".join(attribute.values) or attribute.type
 
 
 def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
@@ -63,7 +61,7 @@ def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
                 for name, t in tensors.items()
             ),
         )
-    yield "Attributes", (f"{name}: {_attribute_type(a)}{_about(a.about)}" for name, a in spec.attributes.items())
+    yield "Attributes", (f"{name}: {attribute_type(a)}{_about(a.about)}" for name, a in spec.attributes.items())
     yield "Sizes", (f"{name} = {text}" for name, text in spec.sizes.items())
     yield "Rules", (f"{name}: {text}" for name, text in (spec.rules | spec.data_rules).items())
     yield "Indices", [", ".join(f"{name} < {length}" for name, length in spec.indices.items())]

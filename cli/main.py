@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from convspec.cli import options as o
+
 app = typer.Typer(
     help="Check convolution-family kernels against an executable specification.",
     epilog="Exit codes: 0 conforms, 1 does not conform, 2 could not run.",
@@ -18,11 +20,6 @@ app = typer.Typer(
 )
 
 
-Specs = Annotated[
-    list[Path] | None, typer.Option("--spec", metavar="PATH", help="Your own spec file, or a folder of them.")
-]
-
-
 @contextmanager
 def _mistakes_exit_with_2() -> Iterator[None]:
     from convspec.spec.errors import ConvspecError
@@ -32,7 +29,7 @@ def _mistakes_exit_with_2() -> Iterator[None]:
     except ConvspecError as error:
         from rich.console import Console
 
-        from convspec.conformance.terminal import say
+        from convspec.conformance.output.terminal import say
 
         say(Console(stderr=True), f"error: {error}")
         raise typer.Exit(2) from None
@@ -40,41 +37,165 @@ def _mistakes_exit_with_2() -> Iterator[None]:
 
 @app.command()
 def check(
-    backends: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[BACKEND]...",
-            help="A .py file, a module, an entry point, or numpy, cupy, cupy:emulated, torch or torch:DEVICE. "
-            "Default: the built-in ones that this machine can run.",
-        ),
-    ] = None,
-    op: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this operator or family.")] = None,
-    dtype: Annotated[list[str] | None, typer.Option(metavar="D", help="Only this dtype.")] = None,
-    cases: Annotated[int, typer.Option(metavar="N", help="Cases for each operator and dtype.")] = 300,
-    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same cases.")] = 1,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Also try invalid calls, empty batches, infinities, NaN and exact ties.")
-    ] = False,
-    bench: Annotated[bool, typer.Option("--bench", help="Also time each operator on a real workload.")] = False,
-    timeout: Annotated[float, typer.Option(metavar="S", help="Seconds after which a call counts as a hang.")] = 30,
-    known: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Known failures, in place of built-in ones.")
-    ] = None,
-    spec: Specs = None,
-    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as JSON.")] = None,
+    backends: o.Backends = None,
+    ops: o.Ops = None,
+    dtypes: o.Dtypes = None,
+    cases: o.Cases = None,
+    seed: o.Seed = None,
+    jobs: o.Jobs = None,
+    strict: o.Strict = None,
+    bench: o.Bench = None,
+    timeout: o.Timeout = None,
+    known: o.Known = None,
+    spec: o.Specs = None,
+    shard: o.Shard = None,
+    json: o.Json = None,
+    junit: o.Junit = None,
+    html: o.Html = None,
+    markdown: o.Markdown = None,
 ) -> None:
     """Run generated cases on backends and judge them by the spec."""
+    arguments = dict(locals())
     with _mistakes_exit_with_2():
-        from convspec.cli.checking import run_check
+        from convspec.cli.running import check
 
-        options = {"ops": op or (), "dtypes": dtype or (), "cases": cases, "seed": seed, "spec": spec or ()}
-        raise typer.Exit(
-            run_check(backends or [], json, strict=strict, bench=bench, timeout=timeout, known=known, **options)
-        )
+        raise typer.Exit(check(arguments))
+
+
+@app.command()
+def fuzz(
+    backends: o.Backends = None,
+    time: Annotated[str | None, typer.Option(metavar="T", help="How long, as in 90s or 1h30m; 10m.")] = None,
+    database: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where failures are kept; .hypothesis/examples.")
+    ] = None,
+    ops: o.Ops = None,
+    dtypes: o.Dtypes = None,
+    cases: o.Cases = None,
+    seed: o.Seed = None,
+    jobs: o.Jobs = None,
+    strict: o.Strict = None,
+    bench: o.Bench = None,
+    timeout: o.Timeout = None,
+    known: o.Known = None,
+    spec: o.Specs = None,
+    shard: o.Shard = None,
+    json: o.Json = None,
+    junit: o.Junit = None,
+    html: o.Html = None,
+    markdown: o.Markdown = None,
+) -> None:
+    """Explore larger and stranger cases until the time is up."""
+    arguments = dict(locals())
+    with _mistakes_exit_with_2():
+        from convspec.cli.running import fuzz
+
+        raise typer.Exit(fuzz(arguments))
+
+
+@app.command()
+def replay(
+    report: Annotated[Path, typer.Argument(metavar="REPORT.json")],
+    backend: Annotated[str | None, typer.Argument(metavar="[BACKEND]", help="Default: the one that failed.")] = None,
+    in_process: Annotated[bool, typer.Option("--in-process", help="For a debugger or a sanitizer.")] = False,
+    timeout: o.Timeout = None,
+    spec: o.Specs = None,
+    json: o.Json = None,
+    junit: o.Junit = None,
+    html: o.Html = None,
+    markdown: o.Markdown = None,
+) -> None:
+    """Run a report's findings again."""
+    arguments = dict(locals())
+    with _mistakes_exit_with_2():
+        from convspec.cli.running import replay
+
+        raise typer.Exit(replay(arguments))
+
+
+@app.command()
+def bench(
+    backends: o.Backends = None,
+    ops: o.Ops = None,
+    dtypes: o.Dtypes = None,
+    baseline: o.Baseline = None,
+    cases: o.Cases = None,
+    timeout: o.Timeout = None,
+    known: o.Known = None,
+    spec: o.Specs = None,
+    shard: o.Shard = None,
+    json: o.Json = None,
+    junit: o.Junit = None,
+    html: o.Html = None,
+    markdown: o.Markdown = None,
+) -> None:
+    """Time backends side by side on workloads from real networks."""
+    arguments = dict(locals())
+    with _mistakes_exit_with_2():
+        from convspec.cli.running import bench
+
+        raise typer.Exit(bench(arguments))
+
+
+@app.command()
+def report(
+    reports: Annotated[list[Path], typer.Argument(metavar="REPORT.json...")],
+    json: o.Json = None,
+    junit: o.Junit = None,
+    html: o.Html = None,
+    markdown: o.Markdown = None,
+) -> None:
+    """Merge stored reports, and show or convert the result."""
+    arguments = dict(locals())
+    with _mistakes_exit_with_2():
+        from convspec.cli.running import report
+
+        raise typer.Exit(report(arguments))
+
+
+@app.command()
+def export(
+    out: o.Out,
+    ops: Annotated[list[str], typer.Option("--op", metavar="NAME", help="An operator or family.")],
+    dtypes: o.Dtypes = None,
+    cases: o.Cases = None,
+    seed: o.Seed = None,
+    supports: Annotated[str, typer.Option(metavar="CONDITION", help="Only cases that meet it.")] = "",
+    spec: o.Specs = None,
+) -> None:
+    """Write cases with expected values and bounds, as JSON and .npy files."""
+    arguments = dict(locals())
+    with _mistakes_exit_with_2():
+        from convspec.cli.writing import export
+
+        export(arguments)
+
+
+@app.command()
+def new(
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    ops: Annotated[list[str], typer.Option("--op", metavar="NAME", help="An operator or family.")],
+    arrays: Annotated[str, typer.Option(metavar="KIND", help="numpy, cupy, jax, torch or torch:DEVICE.")] = "numpy",
+    spec: o.Specs = None,
+) -> None:
+    """Write a backend file to start from."""
+    with _mistakes_exit_with_2():
+        from convspec.cli.writing import new_backend
+
+        new_backend(file, ops, arrays, spec or [])
+
+
+@app.command()
+def docs(out: o.Out, ops: o.Ops = None, spec: o.Specs = None) -> None:
+    """Write a reference page, with figures, for each operator family."""
+    with _mistakes_exit_with_2():
+        from convspec.cli.writing import write_docs
+
+        write_docs(out, ops or [], spec or [])
 
 
 @app.command("list")
-def list_operators(spec: Specs = None) -> None:
+def list_operators(spec: o.Specs = None) -> None:
     """List the operators."""
     with _mistakes_exit_with_2():
         from convspec.cli.describing import list_all
@@ -83,7 +204,7 @@ def list_operators(spec: Specs = None) -> None:
 
 
 @app.command()
-def show(op: Annotated[str, typer.Argument(metavar="OP")], spec: Specs = None) -> None:
+def show(op: Annotated[str, typer.Argument(metavar="OP")], spec: o.Specs = None) -> None:
     """Show an operator's signature, shapes, rules, formulas and examples."""
     with _mistakes_exit_with_2():
         from convspec.cli.describing import describe

@@ -1,54 +1,80 @@
-"""Times a backend's forward pass on an operator's workload."""
+"""Times the backends that conform, side by side and one call at a time."""
 
-from dataclasses import replace
-from functools import lru_cache
-from math import prod
+from collections.abc import Iterator
 
-from convspec.conformance.case import Case
-from convspec.conformance.data import Recipe
-from convspec.conformance.domain import Domain
-from convspec.conformance.report import Benchmark
-from convspec.conformance.solver import solve, wishes_for
+from convspec.conformance.jobs import Interrupted, Progress
+from convspec.conformance.protocol import Roofline
+from convspec.conformance.report import Passes, Peak, Report, Timing
+from convspec.conformance.session import Session, one_thread
 from convspec.conformance.subject import Subject
-from convspec.spec.evaluation import count_terms
-from convspec.spec.operator import Operator
-from convspec.spec.precision import PRECISIONS
+from convspec.conformance.timing import Timer
+
+PASSES: tuple[Passes, ...] = ("forward", "forward+backward")
 
 
-@lru_cache(maxsize=1)
-def _workload_case(domain: Domain, dtype: str) -> tuple[Case, int] | None:
-    """The workload, or the nearest thing to it that the backend accepts, and its number of terms."""
-    workload = domain.operator.workloads[0]
-    call = solve(domain, wishes_for(domain.operator, workload.values, workload.given))
-    if call is None:
-        return None
-    case = Recipe(call, "dense", "inside").build(PRECISIONS[dtype])
-    return case, count_terms(call, case.inputs)
+def add_timings(report: Report, session: Session, progress: Progress, is_thorough: bool = False) -> None:
+    """On each operator's first workload, forward; or on all of them, with the backward pass too."""
+    emulated = {info.name for info in report.backends if info.emulated}
+    rows: dict[tuple[str, str], list[str]] = {}
+    for result in report.results:
+        if result.status in ("pass", "known") and result.backend not in emulated:
+            rows.setdefault((result.op, result.dtype), []).append(result.backend)
+    if not (names := [info.name for info in report.backends if any(info.name in row for row in rows.values())]):
+        return
+    report.baseline = _baseline(session.settings.baseline, names)
+    timed = Session(session.settings.model_copy(update={"backends": tuple(names), "jobs": 1}), is_timed=True)
+    try:
+        with timed.loaded(), one_thread():
+            for number, ((op, dtype), row) in enumerate(rows.items()):
+                progress(f"timing {op} {dtype}", number / len(rows))
+                for group in _time(timed, op, dtype, row, is_thorough):
+                    _compare(list(group.values()), report.baseline)
+                    for subject, timing in group.items():
+                        _add_roofline_share(report.peaks, subject, timing)
+                    report.timings += group.values()
+                _withdraw_wrong_kernels(report.timings, op, dtype)
+    except KeyboardInterrupt:
+        report.interrupted = True
+        raise Interrupted(report) from None
 
 
-def measure(subject: Subject, operator: Operator, dtype: str) -> Benchmark | None:
-    if not operator.workloads:
-        return None
-    workload = operator.workloads[0]
-    benchmark = Benchmark(workload=workload.about)
-    built = _workload_case(subject.domains[operator.name], dtype)
-    if built is None:
-        benchmark.note = "outside SUPPORTS"
-        return benchmark
-    case, terms = built
-    benchmark.shapes = {name: tensor.shape for name, tensor in case.inputs.items()}
-    reply = subject.worker.call(replace(subject.request(case), timed=True))
-    if reply.kind != "ok":
-        benchmark.note = "declined" if reply.kind == "declined" else reply.detail.partition("\n")[0]
-        return benchmark
-    stated = operator.call(workload.values, workload.given)
-    if (stated.values, stated.given) != (case.call.values, case.call.given):
-        benchmark.note = "adapted to what the backend accepts"
-    moved = sum(tensor.nbytes for tensor in case.inputs.values()) + sum(
-        prod(case.call.shapes[name]) * (8 if output.type == "int" else case.precision.storage.itemsize)
-        for name, output in operator.spec.outputs.items()
-    )
-    benchmark.seconds = reply.seconds
-    benchmark.gflops = 2 * terms / reply.seconds / 1e9
-    benchmark.gigabytes_per_second = moved / reply.seconds / 1e9
-    return benchmark
+def _baseline(wanted: str | None, names: list[str]) -> str | None:
+    if wanted is None:
+        return next((name for name in names if name.partition(":")[0] == "torch"), names[0]) if names[1:] else None
+    return wanted if wanted in names else None
+
+
+def _time(session: Session, op: str, dtype: str, row: list[str], is_thorough: bool) -> Iterator[dict[Subject, Timing]]:
+    for workload in session.catalog[op].workloads[: None if is_thorough else 1]:
+        subjects = [subject for subject in session.subjects if subject.name in row]
+        for passes in PASSES[: 1 + is_thorough]:
+            yield (group := {s: Timer(s, session.subjects[s], op, dtype, workload, passes).run() for s in subjects})
+            subjects = [subject for subject in subjects if group[subject].status == "timed"]
+
+
+def _withdraw_wrong_kernels(timings: list[Timing], op: str, dtype: str) -> None:
+    """What is wrong on one workload gets no figure on the others."""
+    ours = [timing for timing in timings if (timing.op, timing.dtype) == (op, dtype)]
+    wrong = {timing.backend for timing in ours if timing.is_failure}
+    timings[:] = [t for t in timings if not (t in ours and t.backend in wrong and t.status == "timed")]
+
+
+def _compare(timings: list[Timing], baseline: str | None) -> None:
+    comparable = [timing for timing in timings if timing.seconds and timing.is_as_stated]
+    for base in (timing for timing in comparable if timing.backend == baseline):
+        for timing in comparable:
+            timing.speedup = (base.seconds or 0) / (timing.seconds or 1)
+
+
+def _add_roofline_share(peaks: list[Peak], subject: Subject, timing: Timing) -> None:
+    """Each device is measured once for each dtype, by the first backend that is timed on it."""
+    if timing.gflops is None or timing.gigabytes_per_second is None:
+        return
+    device = subject.description.device
+    peak = next((peak for peak in peaks if (peak.device, peak.dtype) == (device, timing.dtype)), None)
+    if peak is None and (reply := subject.worker.call(Roofline(timing.dtype), 60)).kind == "ok":
+        flops, bandwidth = (rate / 1e9 for rate in reply.samples)
+        peaks.append(peak := Peak(device=device, dtype=timing.dtype, gflops=flops, gigabytes_per_second=bandwidth))
+    if peak:
+        rates = timing.gflops / peak.gflops, timing.gigabytes_per_second / peak.gigabytes_per_second
+        timing.roofline_share = max(rates)

@@ -95,7 +95,7 @@ def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Preci
         values *= rng.random(shape) < max(shape[0], 2) / values.size
     if style in _EXPONENTS:
         values *= 2.0 ** rng.choice(_EXPONENTS[style][precision.name == "float16"])
-    return values
+    return np.asarray(values)
 
 
 def _whole_numbers(rng: np.random.Generator, precision: Precision, stop: int, shape: Shape) -> Array:

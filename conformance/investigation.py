@@ -21,6 +21,7 @@ _OPERATOR_SECONDS = 18.0
 _SHORTEST_LOOK = 0.5
 _KNOWN_SECONDS = 0.25
 _ROUNDING_SAMPLES = 8
+_MOST_MEMBERS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class Fault:
     earlier: Sequence[Request] = ()
     repeats: bool = True
     memory_hints: Sequence[str] = ()
+    count: int = 1
 
     @classmethod
     def of(cls, occurrence: Occurrence) -> "Fault":
@@ -56,8 +58,13 @@ class Fault:
         ours, theirs = (fault.diagnoses[0].causes if fault.diagnoses else set() for fault in (self, other))
         return not theirs or bool(ours and (ours <= theirs or theirs <= ours))
 
+    def admit(self, *occurrences: Occurrence) -> None:
+        self.count += len(occurrences)
+        room = 0 if self.members[0].excuse else max(_MOST_MEMBERS - len(self.members), 0)
+        self.members += [replace(occurrence, history=()) for occurrence in occurrences[:room]]
+
     def absorb(self, other: "Fault") -> None:
-        self.members += other.members
+        self.admit(*other.members)
         self.diagnoses += other.diagnoses
 
     def condition(self) -> str | None:
@@ -92,7 +99,8 @@ class Investigator:
 
     @property
     def _seconds_left(self) -> float:
-        return _OPERATOR_SECONDS - self.subject.investigation_seconds[self._domain.operator.name]
+        spent = self.subject.investigation_seconds[self._domain.operator.name]
+        return min(_OPERATOR_SECONDS - spent, self.subject.deadline - monotonic())
 
     @property
     def has_time(self) -> bool:
@@ -108,6 +116,7 @@ class Investigator:
         elif occurrence.case.is_judged:
             self._look_into(fault, others, start + max(0.75 * share * self._seconds_left, _SHORTEST_LOOK))
             self.subject.investigation_seconds[self._domain.operator.name] += monotonic() - start
+        fault.members = [replace(occurrence, history=())]
         return fault
 
     def _look_into(self, fault: Fault, others: Sequence[Fault], deadline: float) -> None:
@@ -166,8 +175,5 @@ class Investigator:
     def _afresh(
         self, occurrence: Occurrence, case: Case, earlier: Sequence[Request] = (), patience: float = 1
     ) -> Failure | None:
-        worker = self.subject.worker
-        worker.stop()
-        for request in earlier:
-            worker.call(request)
+        self.subject.repeat(earlier)
         return self._retry(occurrence, case, patience)

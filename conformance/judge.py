@@ -10,6 +10,8 @@ from convspec.spec.precision import Array, Precision
 
 Kind = Literal["value", "shape", "dtype", "missing", "modified_input", "exception", "crash", "timeout", "accepted"]
 
+_MOST_CELLS = 24
+
 
 @dataclass(frozen=True)
 class Element:
@@ -39,6 +41,8 @@ class Spread:
     """Observed over expected, if that is the same for all."""
     is_slight: bool
     """All are off by little beside the values in the tensor."""
+    cells: Array = field(repr=False, compare=False)
+    """Error over bound along the last two axes, in coarse blocks, with the worst of the other axes."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ def judge(
             alternatives=tuple(choices.values[choices.positions == worst][1:].tolist()) if choices else (),
         )
         message = f"{name} is wrong in {element.wrong} of {observed.size} elements"
-        spread = _spread(expected, observed, excess > 1)
+        spread = _spread(expected, observed, excess)
         return Failure("value", name, message, element, float(excess.flat[worst]), spread=spread, observed=returned)
     if failure := _judge_pools(name, expected, observed):
         return failure
@@ -123,7 +127,16 @@ def judge(
     return Accuracy(float(excess.flat[worst]), float(errors.max() / ulp) if expected.largest_term else 0.0)
 
 
-def _spread(expected: Expected, observed: Array, is_wrong: Array) -> Spread:
+def _cells(excess: Array) -> Array:
+    cells = excess.reshape(-1, *(1, *excess.shape)[-2:]).max(axis=0)
+    for axis, length in enumerate(cells.shape):
+        count = min(length, _MOST_CELLS)
+        cells = np.maximum.reduceat(cells, np.arange(count) * length // count, axis)
+    return np.asarray(np.minimum(cells, 1e30))
+
+
+def _spread(expected: Expected, observed: Array, excess: Array) -> Spread:
+    is_wrong = excess > 1
     at, right, wrong = np.argwhere(is_wrong), expected.value[is_wrong], observed[is_wrong]
     is_interior = (at > 0) & (at < np.array(observed.shape) - 1)
     with np.errstate(all="ignore"):
@@ -136,6 +149,7 @@ def _spread(expected: Expected, observed: Array, is_wrong: Array) -> Spread:
         int(is_interior[:, ::-1].cumprod(axis=1).sum(axis=1).max()),
         float(ratios[0]) if is_even else None,
         bool(gap < 0.05 * max(np.abs(expected.value).max(), expected.largest_term)),
+        _cells(excess),
     )
 
 

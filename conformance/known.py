@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, TypeAdapter
 
 from convspec.backends.layouts import LAYOUTS
-from convspec.conformance.case import Case
+from convspec.conformance.case import Case, Demand
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.judge import Failure, Kind
@@ -39,6 +39,7 @@ class Entry(Model):
     kind: OneOrMore[Kind] = []
     tensor: OneOrMore[str] = []
     backend: OneOrMore[str] = []
+    demand: OneOrMore[Demand] = ["conform", "exact"]
 
 
 @dataclass(eq=False)
@@ -47,13 +48,12 @@ class KnownFailure:
     place: Place
     conditions: dict[str, Formula]
     """By operator."""
-    matched: int = 0
-    """The judged cases that it applied to."""
-    failed: int = 0
 
     def applies_to(self, case: Case) -> bool:
         operator = case.call.operator
         if operator.name not in self.conditions or case.precision.name not in (self.entry.dtype or PRECISIONS):
+            return False
+        if case.demand not in self.entry.demand:
             return False
         return operator.family.evaluator.holds(self.conditions[operator.name], case.scope)
 

@@ -1,7 +1,7 @@
 """Checks a spec's laws on generated cases, on the spec itself or on a backend."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from random import Random
 
 import numpy as np
@@ -14,10 +14,12 @@ from convspec.conformance.tally import Tally
 from convspec.spec.errors import ConvspecError
 from convspec.spec.evaluation import Evaluation
 from convspec.spec.operator import Call, Operator
-from convspec.spec.precision import Precision
+from convspec.spec.precision import PRECISIONS, Precision
 from convspec.spec.tensor import Tensor
 
 _DRAWS_PER_CASE = 3
+_CASES_PER_LAW_CASE = 30
+_BORROWED_CASES = 3
 
 
 class _NoAnswerError(Exception):
@@ -41,13 +43,30 @@ def breach_on_spec(law: str, case: Case) -> str | None:
     return breach and f"the law {law} does not hold: {breach}, for {case!r}"
 
 
-def check_on_backend(
+def check_laws(tally: Tally, seed: int) -> None:
+    """Runs the operator's own laws, and every other that calls it.
+
+    Each call that a law makes is judged by itself, and a wrong one becomes a finding when its own operator has its
+    turn. So an operator's verdict is the same however a run is split.
+    """
+    subject, wanted = tally.subject, -(-tally.wanted // _CASES_PER_LAW_CASE)
+
+    @cache
+    def tally_for(callee: Operator) -> Tally:
+        return tally if callee is tally.operator else Tally(subject, callee, tally.dtype, wanted, tally.known)
+
+    for domain in subject.domains.values():
+        for name, law in domain.operator.family.laws.items():
+            callees, is_own = domain.operator.callees(law), domain.operator is tally.operator
+            if (is_own or tally.operator in callees) and all(callee.name in subject.domains for callee in callees):
+                count = wanted if is_own else min(wanted, _BORROWED_CASES)
+                held = _cases_held(domain, name, PRECISIONS[tally.dtype], seed, count, tally_for)
+                tally.laws |= {name: held} if is_own else {}
+
+
+def _cases_held(
     domain: Domain, law: str, precision: Precision, seed: int, wanted: int, tally_for: Callable[[Operator], Tally]
 ) -> int:
-    """Returns the number of cases on which the law held.
-
-    Each call that the law makes is also judged as a case of its own operator, so a wrong one becomes a finding there.
-    """
     held = 0
     for case in law_cases(domain, law, precision, seed, wanted * _DRAWS_PER_CASE):
         outputs = partial(_backend_outputs, precision, tally_for)

@@ -22,7 +22,29 @@ class Request:
     margins: dict[str, float]
     """What fills the memory around each tensor."""
     result_sizes: tuple[int, ...] = ()
-    timed: bool = False
+
+    @property
+    def bytes(self) -> int:
+        return sum(values.nbytes for values, _ in self.tensors.values())
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    """Asks for a call to be timed. With an incoming gradient, the forward call counts too."""
+
+    request: Request
+    seconds: float
+    """How long to go on taking samples. One more call then gives the results and peak memory. 0 asks for a warm-up."""
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """Asks for the best matrix product and copy that the backend's array library reaches."""
+
+    dtype: str
+
+
+Message = Request | Stopwatch | Roofline
 
 
 @dataclass
@@ -33,6 +55,8 @@ class Reply:
     modified: dict[str, bool] = field(default_factory=dict)
     """The inputs whose memory changed, and for each whether only the memory beside its elements did."""
     seconds: float = 0.0
+    samples: list[float] = field(default_factory=list)
+    peak_bytes: int | None = None
     output: str = ""
     poisoned: bool = False
     """The device is unusable in this process."""

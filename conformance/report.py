@@ -1,20 +1,26 @@
 """What a run found, as the JSON report holds it. docs/commands.md describes the format."""
 
-import os
+from collections.abc import Iterable
+from math import prod
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from convspec.backends.layouts import LAYOUTS
 from convspec.conformance.case import GRAD, Case, Demand
-from convspec.conformance.judge import Element, Kind
+from convspec.conformance.files import write_atomically
+from convspec.conformance.judge import Element, Kind, Spread
 from convspec.conformance.protocol import Request
 from convspec.spec.errors import ConvspecError
 from convspec.spec.operator import Call, Operator
 from convspec.spec.precision import precision_named
 
 Status = Literal["pass", "fail", "known", "unsupported"]
+Passes = Literal["forward", "forward+backward"]
+Command = Literal["check", "fuzz", "replay", "bench"]
+FORMAT = 1
 
 
 class _Record(BaseModel):
@@ -24,9 +30,15 @@ class _Record(BaseModel):
 
 class StoredTensor(_Record):
     shape: tuple[int, ...]
-    layout: str
+    layout: Annotated[str, Field(pattern=f"^({'|'.join(LAYOUTS)})$")]
     values: list[int] | list[float]
     """In row-major order, whatever the layout."""
+
+    @model_validator(mode="after")
+    def _check_size(self) -> "StoredTensor":
+        if min(self.shape, default=0) < 0 or prod(self.shape) != len(self.values):
+            raise ValueError(f"{len(self.values)} values do not fill the shape {self.shape}")
+        return self
 
 
 class StoredCase(_Record):
@@ -56,19 +68,42 @@ class StoredCase(_Record):
         return stored
 
     def restore(self, operator: Operator) -> Case:
-        precision, inputs = precision_named(self.dtype), operator.spec.inputs
-        given, tensors = frozenset(self.tensors.keys() & inputs), {GRAD: np.zeros(1, precision.storage)}
+        try:
+            return self._restore(operator)
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
+            raise ConvspecError(f"a stored case is damaged, or does not fit the spec of {self.op}: {error}") from None
+
+    def _restore(self, operator: Operator) -> Case:
+        precision, inputs, tensors = precision_named(self.dtype), operator.spec.inputs, {}
+        for name, tensor in self.tensors.items():
+            is_integer = name != GRAD and inputs[name].type == "int"
+            tensors[name] = np.array(tensor.values, np.int64 if is_integer else precision.storage).reshape(tensor.shape)
+        shapes = {name: tensor.shape for name, tensor in tensors.items() if name != GRAD}
         if self.demand == "refuse":
             values = {name: tuple(v) if isinstance(v, list) else v for name, v in self.variables.items()}
-            call = Call(operator, values, given)
+            call = Call(operator, values, frozenset(shapes))
+            tensors = {name: tensors[name] for name in operator.required_inputs} | {GRAD: np.zeros(1)} | tensors
         else:
-            call = operator.call(self.variables, given)
-            tensors[GRAD] = np.zeros(call.shapes[operator.family.differentiated], precision.storage)
-        for name, tensor in self.tensors.items():
-            is_integer = name in inputs and inputs[name].type == "int"
-            tensors[name] = np.array(tensor.values, np.int64 if is_integer else precision.storage).reshape(tensor.shape)
+            call = operator.bind(shapes, {name: self.variables.get(name) for name in operator.spec.attributes})
+            tensors.setdefault(GRAD, np.ones(call.shapes[operator.family.differentiated], precision.storage))
+            call.check_grad(tensors[GRAD].shape)
         layouts = {name: tensor.layout for name, tensor in self.tensors.items()}
-        return Case(call, precision, tensors, layouts, self.backward_first, self.demand, self.about)
+        case = Case(call, precision, tensors, layouts, self.backward_first, self.demand, self.about)
+        if case.is_judged:
+            case.evaluation.check_data()
+        return case
+
+
+class ErrorMap(_Record):
+    shape: tuple[int, ...]
+    cells: Annotated[list[list[float]], Field(min_length=1)]
+    """Error over bound along the last two axes, in coarse blocks, with the worst of the other axes."""
+
+    @classmethod
+    def of(cls, spreads: Iterable[Spread | None]) -> "ErrorMap | None":
+        """From the failing case that shows most: the smallest one is often a single element."""
+        best = max(filter(None, spreads), key=lambda spread: (min(spread.cells.shape), spread.cells.size), default=None)
+        return best and cls(shape=best.shape, cells=[[float(f"{v:.2g}") for v in row] for row in best.cells])
 
 
 class Finding(_Record):
@@ -85,6 +120,7 @@ class Finding(_Record):
     when: str | None = None
     """A condition that all of them meet, and outside which variations of the case passed."""
     hints: list[str] = []
+    error_map: ErrorMap | None = None
     known: str | None = None
     """The reason given by the known failure that covers it."""
     output: str
@@ -106,13 +142,43 @@ class Accuracy(_Record):
     """Mostly a measure of the longest sum."""
 
 
-class Benchmark(_Record):
+class Timing(_Record):
+    backend: str
+    op: str
+    dtype: str
     workload: str
+    passes: Passes
     shapes: dict[str, tuple[int, ...]] = {}
+    is_as_stated: bool = True
+    """Or else it is the nearest workload that the backend accepts, and is not compared with others."""
+    status: Literal["timed", "wrong", "too slow", "declined"]
+    is_known: bool = False
+    """It is wrong, but a known failure covers that."""
+    note: str = ""
     seconds: float | None = None
+    """The median."""
+    spread: float | None = None
+    """The interquartile range over the median."""
+    samples: int = 0
     gflops: float | None = None
     gigabytes_per_second: float | None = None
-    note: str = ""
+    roofline_share: float | None = None
+    speedup: float | None = None
+    """The baseline's time over this one."""
+    peak_bytes: int | None = None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.status == "wrong" and not self.is_known
+
+
+class Peak(_Record):
+    """What a device reaches in a large matrix product and in a copy."""
+
+    device: str
+    dtype: str
+    gflops: float
+    gigabytes_per_second: float
 
 
 class Result(_Record):
@@ -133,7 +199,6 @@ class Result(_Record):
     not_exercised: list[str] = []
     seconds: float = 0.0
     backend_seconds: float | None = None
-    benchmark: Benchmark | None = None
 
 
 class Agreement(_Record):
@@ -147,11 +212,13 @@ class Agreement(_Record):
     """The largest gap over that distance, leaving out cases that hit a known failure."""
 
 
-class StaleEntry(_Record):
+class KnownFailureUse(_Record):
     backend: str
     place: str
     reason: str
     cases: int
+    """The judged cases that the entry covers."""
+    failures: int
 
 
 class BackendInfo(_Record):
@@ -164,23 +231,40 @@ class BackendInfo(_Record):
 
 class Report(_Record):
     format: Literal[1] = 1
+    command: Command = "check"
     seed: int
-    requested_cases: int
+    requested_cases: int = 0
     requested_ops: list[str] = []
     strict: bool = False
+    specs: list[str] = []
+    shards: list[tuple[int, int]] = []
+    """The parts of a split run that it holds. None are listed for a whole run."""
     interrupted: bool = False
+    incomplete: str | None = None
+    """What else keeps it from giving a verdict."""
     backends: list[BackendInfo] = []
     unavailable: dict[str, str] = {}
     """The default backends that this machine cannot run, and why."""
     results: list[Result] = []
     agreement: list[Agreement] = []
-    stale_known_failures: list[StaleEntry] = []
+    known_failures: list[KnownFailureUse] = []
+    baseline: str | None = None
+    timings: list[Timing] = []
+    peaks: list[Peak] = []
+
+    @property
+    def stale_known_failures(self) -> list[KnownFailureUse]:
+        """Another shard may have seen the failure."""
+        return [] if self.shards else [use for use in self.known_failures if not use.failures]
 
     @property
     def problem(self) -> str | None:
         """Why the run gives no verdict, if so."""
-        if self.interrupted:
-            return "interrupted; the report is partial"
+        if self.interrupted or self.incomplete:
+            return self.incomplete or "interrupted; the report is partial"
+        # Only the merged report can tell what no shard has judged.
+        if self.shards or self.command == "replay":
+            return None
         judged = {(result.backend, result.op) for result in self.results if result.status != "unsupported"}
         for backend in self.backends:
             for op in self.requested_ops:
@@ -191,7 +275,7 @@ class Report(_Record):
     @property
     def exit_code(self) -> int:
         """0 if the backends conform, 1 if one does not, 2 if there is no verdict."""
-        if any(result.status == "fail" for result in self.results):
+        if any(r.status == "fail" for r in self.results) or any(timing.is_failure for timing in self.timings):
             return 1
         return 2 if self.problem else 0
 
@@ -199,12 +283,24 @@ class Report(_Record):
     def ok(self) -> bool:
         return self.exit_code == 0
 
+    def add_known_failures(self, uses: Iterable[KnownFailureUse]) -> None:
+        for use in uses:
+            same = (ours for ours in self.known_failures if (ours.backend, ours.place) == (use.backend, use.place))
+            if ours := next(same, None):
+                ours.cases, ours.failures = ours.cases + use.cases, ours.failures + use.failures
+            else:
+                self.known_failures.append(use.model_copy())
+
+    def absorb(self, part: "Report") -> None:
+        """Adds another part of the same run."""
+        names = {backend.name for backend in self.backends}
+        self.backends += [backend for backend in part.backends if backend.name not in names]
+        self.unavailable |= part.unavailable
+        self.results += part.results
+        self.agreement += part.agreement
+        self.timings += part.timings
+        self.peaks += [peak for peak in part.peaks if peak not in self.peaks]
+        self.add_known_failures(part.known_failures)
+
     def write_json(self, path: Path | str) -> None:
-        """Replaces the file in one step, so that a reader never sees half a report."""
-        path = Path(path).resolve()
-        partial = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            partial.write_text(self.model_dump_json() + "\n", encoding="utf-8")
-            partial.replace(path)
-        except OSError as error:
-            raise ConvspecError(f"cannot write {path}: {error.strerror}") from None
+        write_atomically(Path(path), self.model_dump_json() + "\n")

@@ -5,23 +5,24 @@ import faulthandler
 import resource
 import sys
 import traceback
+from bdb import BdbQuit
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 from typing import Any
 
 from convspec.backends.arrays import NoGradientError
 from convspec.backends.loading import Backend
 from convspec.conformance.memory import Inputs, poisoned_heap
-from convspec.conformance.protocol import Reply, Request
+from convspec.conformance.protocol import Message, Reply, Request, Roofline, Stopwatch
+from convspec.conformance.stopwatch import peak_rates, sample, timed
 from convspec.spec.errors import ConvspecError
 from convspec.spec.precision import PRECISIONS
 
-_TIMING_SECONDS = 0.25
-_OWN_FILES = {"server.py", "arrays.py"}
+_OWN_FILES = {"server.py", "stopwatch.py", "arrays.py"}
 
 
 def serve(channel: Connection) -> None:
@@ -38,20 +39,27 @@ def serve(channel: Connection) -> None:
         return
     inputs = Inputs(backend.arrays)
     while True:
-        reply = _answer(backend, inputs, channel.recv())
+        reply = answer(backend, inputs, channel.recv())
         c_library.fflush(None)
         channel.send(reply)
 
 
-def _answer(backend: Backend, inputs: Inputs, request: Request) -> Reply:
+def answer(backend: Backend, inputs: Inputs, message: Message, in_process: bool = False) -> Reply:
     start = perf_counter()
     try:
-        return _Invocation(backend, inputs, request).run()
+        if isinstance(message, Roofline):
+            backend.prepare(message.dtype)
+            return Reply("ok", samples=peak_rates(backend.arrays, message.dtype))
+        if isinstance(message, Stopwatch):
+            return _Invocation(backend, inputs, message.request).time(message.seconds)
+        return _Invocation(backend, inputs, message).run()
     except NotImplementedError as error:
         return Reply("declined", str(error).strip().partition("\n")[0][:200], seconds=perf_counter() - start)
     except NoGradientError as error:
         return Reply("no_gradient", str(error))
     except BaseException as error:
+        if in_process and isinstance(error, KeyboardInterrupt | BdbQuit):
+            raise KeyboardInterrupt from None
         frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).name not in _OWN_FILES]
         summary = f"{type(error).__name__}: {error}".strip()[:2000]
         kind: Any = "crash" if isinstance(error, SystemExit) else "exception"
@@ -77,13 +85,14 @@ class _Invocation:
         keywords = {name: tensors.get(name, value) for name, value in self.request.keywords.items()}
         return function(*(tensors[name] for name in positional), **keywords)
 
-    def _work(self) -> Callable[[], Any]:
+    def _work(self, with_forward: bool = False) -> Callable[[], Any]:
         request, module = self.request, self.backend.module
         forward = partial(self._call, getattr(module, request.operator), request.positional)
         if "grad" not in self.tensors:
             return forward
         if backward := getattr(module, f"{request.operator}_backward", None):
-            return partial(self._call, backward, ("grad", *request.positional))
+            alone = partial(self._call, backward, ("grad", *request.positional))
+            return (lambda: (forward(), alone())[1]) if with_forward else alone
 
         def first_output(**leaves: Any) -> Any:
             outputs = forward(**leaves)
@@ -92,23 +101,22 @@ class _Invocation:
         inputs = {name: self.tensors[name] for name in request.results}
         return partial(self.arrays.differentiate, first_output, inputs, self.tensors["grad"])
 
-    def _timed(self, work: Callable[[], Any]) -> tuple[Any, float]:
-        self.arrays.wait()
-        start = perf_counter()
-        results = work()
-        self.arrays.wait(results)
-        return results, perf_counter() - start
+    def time(self, seconds: float) -> Reply:
+        work = self._work(with_forward=True)
+        if not seconds:
+            return Reply("ok", seconds=timed(self.arrays, work)[1])
+        samples = sample(self.arrays, work, seconds)
+        peak = self.arrays.watch_memory()
+        results, last = timed(self.arrays, work)
+        peak_bytes = peak()
+        return replace(self._reply(results, last), peak_bytes=peak_bytes, samples=samples)
 
     def run(self) -> Reply:
-        work = self._work()
-        if self.request.timed:
-            self._timed(work)  # The warm-up.
-            samples, end = list[float](), perf_counter() + _TIMING_SECONDS
-            while not samples or perf_counter() < end:
-                samples.append(self._timed(work)[1])
-            return Reply("ok", seconds=median(samples))
         with poisoned_heap(self.arrays, self.request.result_sizes, PRECISIONS[self.request.dtype].storage.itemsize):
-            results, seconds = self._timed(work)
+            results, seconds = timed(self.arrays, self._work())
+        return self._reply(results, seconds)
+
+    def _reply(self, results: Any, seconds: float) -> Reply:
         reply = self._gradients(results) if "grad" in self.tensors else self._outputs(results)
         reply.seconds, reply.modified = seconds, self.inputs.damage(self.tensors)
         return reply

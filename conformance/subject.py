@@ -1,10 +1,11 @@
 """A backend under test: what it accepts, and what becomes of one case on it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from convspec.conformance.case import GRAD, Case
 from convspec.conformance.domain import Domain, keywords_named
 from convspec.conformance.judge import Accuracy, Failure, judge
 from convspec.conformance.protocol import Reply, Request
-from convspec.conformance.worker import Worker
+from convspec.conformance.report import BackendInfo, StoredCase
+from convspec.conformance.worker import Caller
 from convspec.spec.catalog import Catalog, select
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.evaluation import Expected
@@ -23,6 +25,14 @@ from convspec.spec.syntax import Place
 
 GRADIENTS = "gradients"
 """What a failure names as its tensor when the backward call as a whole went wrong."""
+
+
+class OutOfDomainError(ConvspecError):
+    pass
+
+
+def is_backward(failure: Failure, case: Case) -> bool:
+    return failure.tensor is not None and failure.tensor not in case.call.operator.spec.outputs
 
 
 @dataclass
@@ -40,13 +50,15 @@ class Trial:
 
 
 class Subject:
-    def __init__(self, worker: Worker, catalog: Catalog) -> None:
+    def __init__(self, worker: Caller, catalog: Catalog) -> None:
         self.name, self.worker = worker.backend, worker
         self.description = worker.start()
         self.domains: dict[str, Domain] = {}
         self.backward_keywords: dict[str, frozenset[str]] = {}
         self.investigation_seconds: dict[str, float] = defaultdict(float)
         """By operator."""
+        self.deadline = inf
+        """When investigations must end, on the monotonic clock."""
         self._has_declined = self._is_forward_only = False
         try:
             self._read_functions(catalog)
@@ -73,6 +85,16 @@ class Subject:
         if not self.domains:
             hints = self.near_misses(catalog) or ["`convspec list` gives the names."]
             raise ConvspecError(f"it defines no function named after an operator. {' '.join(hints)}")
+
+    def info(self, catalog: Catalog) -> BackendInfo:
+        about = self.description
+        return BackendInfo(
+            name=self.name,
+            arrays=about.arrays,
+            versions=about.versions,
+            emulated=about.is_emulated,
+            notes=self.near_misses(catalog),
+        )
 
     def near_misses(self, catalog: Catalog) -> list[str]:
         """Functions, settings and parameters that look meant for us but are ignored."""
@@ -113,6 +135,30 @@ class Subject:
             tuple(prod(case.call.shapes[name]) for name in results) if case.is_judged else (),
         )
 
+    def restore(self, stored: StoredCase) -> Case:
+        """Raises OutOfDomainError if this backend does not take it."""
+        if stored.op not in self.domains or stored.dtype not in self.description.dtypes:
+            raise OutOfDomainError(f"it has no {stored.op} in {stored.dtype}")
+        case = stored.restore(self.domains[stored.op].operator)
+        if case.demand != "refuse" and not self.domains[stored.op].admits(case.call):
+            raise OutOfDomainError("the case is outside SUPPORTS, or needs a keyword that the function does not name")
+        return case
+
+    def restore_calls(self, calls: Iterable[StoredCase]) -> list[Request]:
+        """Those that this backend takes. They are not judged, so their tensors are sent as they are."""
+        requests = []
+        for stored in calls:
+            with suppress(OutOfDomainError):
+                case = replace(self.restore(stored.model_copy(update={"demand": "refuse"})), demand="survive")
+                requests.append(self.request(case, GRAD in stored.tensors))
+        return requests
+
+    def repeat(self, calls: Iterable[Request]) -> None:
+        """Makes the calls in a fresh process."""
+        self.worker.stop()
+        for request in calls:
+            self.worker.call(request)
+
     def run(self, case: Case, timeout: float | None = None, with_gradients: bool = True) -> Trial:
         if not case.is_judged:
             return self._run_unjudged(case, timeout)
@@ -125,15 +171,18 @@ class Subject:
         self._has_declined = reply.kind == "declined"
         if reply.kind == "declined":
             return Trial(declined=reply.detail, seconds=reply.seconds)
+        self.judge_outputs(case, reply, trial)
+        if with_gradients and not trial.failures:
+            self._run_backward(case, timeout, trial, early)
+        return trial
+
+    def judge_outputs(self, case: Case, reply: Reply, trial: Trial) -> None:
         if self._returned(reply, None, trial):
-            for name, output in spec.outputs.items():
+            for name, output in case.call.operator.spec.outputs.items():
                 if name in reply.arrays:
                     self._judge(name, case.outputs[name], reply.arrays[name], case, reply, trial, output.type == "int")
                 else:
                     self._lacks(name, "it is not returned", trial, required=not output.optional)
-        if with_gradients and not trial.failures:
-            self._run_backward(case, timeout, trial, early)
-        return trial
 
     def _run_unjudged(self, case: Case, timeout: float | None) -> Trial:
         """Raising is always right here."""
@@ -147,7 +196,7 @@ class Subject:
         elif (
             reply.kind == "ok"
             and case.call.operator.spec.gradients
-            and self._may_have_gradients(case.call.operator.name)
+            and self.may_have_gradients(case.call.operator.name)
         ):
             reply = self.worker.call(self.request(case, backward=True), timeout)
             if reply.kind != "exception" or reply.poisoned:
@@ -155,18 +204,22 @@ class Subject:
         trial.failures = [replace(f, message=f"{case.about}, and {f.message}") for f in trial.failures]
         return trial
 
-    def _may_have_gradients(self, operator: str) -> bool:
+    def may_have_gradients(self, operator: str) -> bool:
         return operator in self.backward_keywords or self.description.arrays not in ("numpy", "cupy")
 
     def _run_backward(self, case: Case, timeout: float | None, trial: Trial, early: Reply | None) -> None:
         operator = case.call.operator
-        if not self._may_have_gradients(operator.name):
+        if not self.may_have_gradients(operator.name):
             self._lacks(GRADIENTS, f"forward only; there is no {operator.name}_backward", trial)
             return
         reply = early or self.worker.call(
             self.request(case, backward=True), timeout, lambda: self._is_forward_only or case.gradients
         )
         self._is_forward_only = reply.kind != "ok"
+        self.judge_gradients(case, reply, trial)
+
+    def judge_gradients(self, case: Case, reply: Reply, trial: Trial) -> None:
+        operator = case.call.operator
         if reply.kind == "no_gradient":
             self._lacks(GRADIENTS, f"forward only; {reply.detail}", trial)
         elif reply.kind == "declined":

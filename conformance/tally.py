@@ -13,7 +13,7 @@ from convspec.conformance.investigation import Investigator, Occurrence
 from convspec.conformance.judge import Accuracy, is_weak
 from convspec.conformance.known import KnownFailure
 from convspec.conformance.landmarks import Landmarks
-from convspec.conformance.report import Reach, Result, Status
+from convspec.conformance.report import KnownFailureUse, Reach, Result, Status
 from convspec.conformance.subject import Subject, Trial
 from convspec.spec.operator import Operator
 from convspec.spec.precision import Array
@@ -28,9 +28,10 @@ class Tally:
         self.subject, self.operator, self.dtype, self.wanted, self.known = subject, operator, dtype, wanted, known
         self.domain = subject.domains[operator.name]
         self.judged = self.weak = 0
+        self.is_open_ended = False
+        """Time ends the run, so the cases that were drawn count as those wanted."""
         self._own_judged = 0
         """Cases from other backends' domains come on top, so that a verdict does not weaken in company."""
-        self.seconds = 0.0
         self.laws: dict[str, int] = {}
         """The cases on which each law held."""
         self.declined: Counter[str] = Counter()
@@ -39,7 +40,11 @@ class Tally:
         self.findings = Findings(self._investigator)
         self._coverage, self.landmarks = Coverage(self.domain), Landmarks()
         self._strict: Counter[str] = Counter()
-        self._accuracies: list[Accuracy] = []
+        self._worst = Accuracy()
+        self._ulps: Counter[float] = Counter()
+        """Rounded, so that a long run does not grow."""
+        self._matched: Counter[KnownFailure] = Counter()
+        self._excused: Counter[KnownFailure] = Counter()
         self._backend_seconds = 0.0
         self._crashes = 0
         self._avoided: set[KnownFailure] = set()
@@ -51,6 +56,9 @@ class Tally:
     @property
     def is_healthy(self) -> bool:
         return self._crashes < _MOST_CRASHES
+
+    def forgive_crashes(self) -> None:
+        self._crashes = 0
 
     @property
     def is_finished(self) -> bool:
@@ -71,13 +79,19 @@ class Tally:
         self._not_exercised.update(trial.not_exercised)
         self._coverage.add(case.call, case.wished_layouts)
         if not trial.failures:
-            self._accuracies.append(trial.accuracy)
+            self._worst |= trial.accuracy
+            self._ulps[float(f"{trial.accuracy.ulp:.2g}")] += 1
         return None if trial.is_excused else trial
 
     def run_strict(self, kind: str, recipe: Recipe, case: Case) -> None:
         """These come on top, and cannot turn `unsupported` into `pass`."""
         if self.is_healthy and self._attempt(recipe, case).declined is None:
             self._strict[kind] += 1
+
+    def run_stored(self, recipe: Recipe, case: Case) -> Trial:
+        trial = self._attempt(recipe, case)
+        self.judged += trial.declined is None
+        return trial
 
     def outputs_for_law(self, recipe: Recipe, case: Case) -> dict[str, Array]:
         """The outputs of a call that a law makes, or nothing unless they conform."""
@@ -90,16 +104,16 @@ class Tally:
         applicable = [entry for entry in self.known if entry.applies_to(case)]
         if self._avoided.intersection(applicable):
             return Trial(declined="known to crash or hang")
+        if self.findings.foresees_a_hang(case):
+            return Trial(declined="like an earlier case that hung")
         history = tuple(self.subject.worker.history)
         trial = self._trial(case, None, with_gradients, applicable)
         self._backend_seconds += trial.seconds
         self._investigator.slowest_call = max(self._investigator.slowest_call, trial.seconds)
-        for entry in applicable if trial.declined is None and with_gradients else ():
-            entry.matched += 1
+        self._matched.update(applicable if trial.declined is None and with_gradients else ())
         for failure in trial.failures:
             excuses = [entry for entry in applicable if entry.explains(failure)]
-            for entry in excuses:
-                entry.failed += 1
+            self._excused.update(excuses)
             trial.is_excused |= bool(excuses)
             if failure.kind in ("crash", "timeout") and case.is_judged:
                 self._avoided.update(excuses[:1])
@@ -129,10 +143,13 @@ class Tally:
             return "known" if self.findings.are_all_known else "fail"
         # A backend may decline everything but the calls with nothing to compute, and those prove nothing.
         only_weak = self.weak == self.judged and self.declined.total() > self.judged
-        return "unsupported" if only_weak or self.judged * 10 < self.wanted else "pass"
+        wanted = max(self.judged + self.declined.total(), 1) if self.is_open_ended else self.wanted
+        return "unsupported" if only_weak or self.judged * 10 < wanted else "pass"
 
     def _gaps(self) -> list[str]:
-        gaps = []
+        gaps = (
+            ["all of it: the time ran out first"] if self.is_open_ended and not (self.judged or self.declined) else []
+        )
         if unnamed := [name for name in self.operator.keywords if name not in self.domain.keywords]:
             gaps.append(f"{', '.join(unnamed)}: not among the function's parameters, so left at the default")
         if self.domain.supports:
@@ -155,12 +172,24 @@ class Tally:
         return reach | {kind: Reach(reached=count) for kind, count in self._strict.items()}
 
     def _accuracy(self) -> report.Accuracy | None:
-        if not self._accuracies:
+        if not self._ulps:
             return None
-        ulps, worst = sorted(a.ulp for a in self._accuracies), max(a.of_bound for a in self._accuracies)
-        return report.Accuracy(error_over_bound=worst, ulp=ulps[len(ulps) * 9 // 10], worst_ulp=ulps[-1])
+        typical = sorted(self._ulps.elements())[self._ulps.total() * 9 // 10]
+        return report.Accuracy(error_over_bound=self._worst.of_bound, ulp=typical, worst_ulp=self._worst.ulp)
 
-    def result(self) -> Result:
+    def known_failure_uses(self) -> list[KnownFailureUse]:
+        return [
+            KnownFailureUse(
+                backend=self.subject.name,
+                place=str(item.place),
+                reason=item.entry.reason,
+                cases=self._matched[item],
+                failures=self._excused[item],
+            )
+            for item in self._matched | self._excused
+        ]
+
+    def result(self, seconds: float) -> Result:
         return Result(
             backend=self.subject.name,
             op=self.operator.name,
@@ -174,7 +203,7 @@ class Tally:
             weak=self.weak,
             declined_reasons=dict((+self.declined).most_common(5)),
             not_exercised=self._gaps(),
-            seconds=self.seconds,
+            seconds=seconds,
             laws=self.laws,
             backend_seconds=None if self.subject.description.is_emulated else self._backend_seconds,
         )

@@ -11,14 +11,15 @@ from collections.abc import Callable, Collection
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import sendfds
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from convspec.backends.loading import Description
-from convspec.conformance.protocol import Reply, Request
+from convspec.conformance.protocol import Message, Reply, Request
 from convspec.spec.errors import ConvspecError
 
 _KEPT_OUTPUT_BYTES = 4000
 _REMEMBERED_CALLS = 1500
+_REMEMBERED_BYTES = 50_000_000
 _ENVIRONMENT = {
     # Threads that spin while they wait can turn a second's work into a timeout on a busy machine.
     "OMP_WAIT_POLICY": "PASSIVE",
@@ -28,26 +29,46 @@ _ENVIRONMENT = {
 # Importing may build an extension.
 _IMPORT_TIMEOUTS = 10
 _SHORTEST_IMPORT_TIMEOUT = 60
-# These start no device and no thread when imported, so a fork after them is safe on Linux.
-_WARM_IMPORTS = ("torch", "torchvision")
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class Caller(Protocol):
+    backend: str
+    timeout: float
+    history: deque[Request]
+
+    def start(self) -> Description: ...
+
+    def call(self, request: Request, timeout: float | None = ..., meanwhile: Callable[[], object] = ...) -> Reply: ...
+
+    def stop(self) -> int: ...
 
 
 class Worker:
-    def __init__(self, backend: str, operators: Collection[str], timeout: float) -> None:
+    """`jobs` is how many share the machine. A timed one runs with its libraries' own settings."""
+
+    def __init__(
+        self, backend: str, operators: Collection[str], timeout: float, jobs: int = 1, is_timed: bool = False
+    ) -> None:
         self.backend, self.timeout = backend, timeout
         self._operators = list(operators)
-        self.history: deque[Request] = deque(maxlen=_REMEMBERED_CALLS)
+        self.history: deque[Request] = deque()
         """The latest calls that the current process made."""
+        self._history_bytes = 0
         self._warm_imports: list[str] = []
         self._channel: Connection | None = None
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._carrier, theirs = socket.socketpair()
         self._control = Connection(os.dup(self._carrier.fileno()))
+        threads = {"OMP_NUM_THREADS": str(max(core_count() // jobs, 1))} if jobs > 1 else {}
         with theirs:
             self._launcher = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-m", "convspec.conformance.launcher", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=_ENVIRONMENT | dict(os.environ),
+                env=({} if is_timed else _ENVIRONMENT | threads) | dict(os.environ),
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -70,14 +91,15 @@ class Worker:
             raise ConvspecError(f"{self.backend}: {problem}")
         assert isinstance(answer, Description)
         if sys.platform == "linux":
-            self._warm_imports = ["convspec.conformance.server", *(m for m in _WARM_IMPORTS if m in answer.versions)]
+            self._warm_imports = ["convspec.conformance.server", *answer.forkable_imports]
         return answer
 
-    def call(self, request: Request, timeout: float | None = None, meanwhile: Callable[[], object] = object) -> Reply:
+    def call(self, request: Message, timeout: float | None = None, meanwhile: Callable[[], object] = object) -> Reply:
         if self._channel is None:
             self.start()
         self._output.truncate(0)
-        self.history.extend([] if request.timed else [request])
+        if isinstance(request, Request):
+            self._remember(request)
         reply: Reply = self._exchange(request, timeout or self.timeout, meanwhile)
         reply.output = self._captured()
         if reply.poisoned:
@@ -85,6 +107,12 @@ class Worker:
         if reply.kind == "mistake":
             raise ConvspecError(f"{self.backend}: {reply.detail}")
         return reply
+
+    def _remember(self, request: Request) -> None:
+        self.history.append(request)
+        self._history_bytes += request.bytes
+        while len(self.history) > _REMEMBERED_CALLS or self._history_bytes > _REMEMBERED_BYTES:
+            self._history_bytes -= self.history.popleft().bytes
 
     def _exchange(self, message: object, timeout: float, meanwhile: Callable[[], object] = object) -> Any:
         assert self._channel is not None
@@ -118,6 +146,7 @@ class Worker:
             self._channel.close()
             self._channel = None
             self.history.clear()
+            self._history_bytes = 0
 
     def close(self) -> None:
         self._control.close()

@@ -187,6 +187,8 @@ class Evaluation:
             results = outputs(call, tensors)
         else:
             call.check_grad(grad.shape)
+            if self._longest_index:
+                self.inner_terms += count_terms(call, tensors, grad) - count_terms(call, tensors)
             results = list(self._callee(call, tensors)._backward(grad).values())
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -217,11 +219,14 @@ class Evaluation:
         return Expected(value, bound, slack, tensor.sum.largest_term, tensor.choices, tensor.pools)
 
 
-def count_terms(call: Call, tensors: Mapping[str, Array | Tensor]) -> int:
-    """The terms that the forward formula adds or compares, found by running it on two values of each index."""
+def count_terms(call: Call, tensors: Mapping[str, Array | Tensor], grad: Array | Tensor | None = None) -> int:
+    """The terms that the formulas add or compare, found by running them on two values of each index.
+
+    With an incoming gradient, the gradient formulas count too.
+    """
     lengths = [length for value in call.index_lengths.values() for length in components(value)]
     evaluation = Evaluation(call, tensors, longest_index=2)
-    evaluation.outputs()
+    evaluation._forward() if grad is None else evaluation._backward(grad)
     return evaluation.inner_terms + sum(
         prod(shape[: -len(lengths)]) * prod(full for size, full in zip(shape[::-1], lengths[::-1]) if size != 1)
         for shape in evaluation.interpreter.term_shapes

@@ -81,6 +81,14 @@ class Workload(Model):
     """Dimensions and attributes."""
     given: list[str] = []
     """The optional tensors that are present."""
+    within: dict[str, FiniteFloat] = {}
+    """For timing, these tensors are uniform between minus and plus this value, whatever their `draw` says."""
+
+
+class Counterpart(Model):
+    name: str
+    differences: list[str] = []
+    """Where its conventions are not the spec's."""
 
 
 class SpecFile(Model):
@@ -89,6 +97,8 @@ class SpecFile(Model):
     about: str
     source: str = ""
     notes: list[str] = []
+    frameworks: dict[str, Counterpart] = {}
+    """The same operator in PyTorch, ONNX and so on."""
     rank: Rank = 1
     ranks: list[Rank] = []
     """One operator for each, named with the suffix 1d, 2d or 3d."""

@@ -197,20 +197,25 @@ def _max_unpool(x: Tensor, indices: Tensor, *, output_size: Sizes) -> Tensor:
 max_unpool1d = max_unpool2d = max_unpool3d = _max_unpool
 
 
+def _dense(weight: Tensor) -> Tensor:
+    """With row-major strides even on axes of length 1, which PyTorch would otherwise take for channels-last."""
+    return weight.contiguous().flatten().view(weight.shape)
+
+
 @composed.widened
 def decomposed_conv_transpose2d(
     x: Tensor, weight_h: Tensor, weight_w: Tensor, *, bias: Tensor = None, **geometry: Sizes
 ) -> Tensor:
     first, second = (geometry_along(axis, geometry) for axis in range(2))
-    between = conv_transpose2d(x, weight_h[..., None], **first)
-    return conv_transpose2d(between, weight_w[:, :, None], bias=bias, **second)
+    between = conv_transpose2d(x, _dense(weight_h)[..., None], **first)
+    return conv_transpose2d(between, _dense(weight_w)[:, :, None], bias=bias, **second)
 
 
 @composed.widened
 def separable_conv_transpose2d(
     x: Tensor, depthwise: Tensor, pointwise: Tensor, *, bias: Tensor = None, **geometry: Any
 ) -> Tensor:
-    between = conv_transpose2d(x, depthwise, groups=x.shape[1], **geometry)
+    between = conv_transpose2d(x, _dense(depthwise), groups=x.shape[1], **geometry)
     return F.linear(between.movedim(1, -1), pointwise.T, bias).movedim(-1, 1)
 
 

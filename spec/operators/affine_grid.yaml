@@ -42,3 +42,5 @@ examples:
 workloads:
   - {about: spatial transformer on 224x224 images, rank: 2, values: {N: 8, size: 224}}
   - {about: affine registration of a volume, rank: 3, values: {N: 1, size: 64}}
+  - {about: spatial transformer on digits, rank: 2, values: {N: 64, size: 28}}
+  - {about: registration of brain scans, rank: 3, values: {N: 2, size: [80, 96, 112]}}

@@ -42,3 +42,4 @@ examples:
 
 workloads:
   - {about: depth-prediction decoder, values: {N: 2, C: 256, L: 32, size: 64}}
+  - {about: super-resolution decoder, values: {N: 8, C: 64, L: 96, size: 192}}

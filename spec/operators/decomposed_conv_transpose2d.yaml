@@ -56,6 +56,7 @@ examples:
 
 workloads:
   - {about: depth-prediction decoder, values: {N: 2, C: 64, D: 32, O: 32, L: 32, KH: 3, KW: 3, stride: 2, padding: 1}}
+  - {about: super-resolution decoder, values: {N: 8, C: 64, D: 64, O: 16, L: 64, KH: 4, KW: 4, stride: 2, padding: 1}}
 
 laws:
   equals_the_product_kernel:

@@ -81,8 +81,18 @@ examples:
     outputs: {y: [[[[3]]]]}
 
 workloads:
-  - {about: DCNv2 in a ResNet-50 detector, values: {N: 2, C: 128, O: 128, L: 50, K: 3, padding: 1}, given: [mask]}
-  - {about: EDVR alignment, values: {N: 2, C: 64, O: 64, L: 64, K: 3, padding: 1, offset_groups: 8}, given: [mask, bias]}
+  - about: DCNv2 in a ResNet-50 detector
+    values: {N: 2, C: 128, O: 128, L: 50, K: 3, padding: 1}
+    given: [mask]
+    within: {offset: 2}
+  - about: EDVR alignment
+    values: {N: 2, C: 64, O: 64, L: 64, K: 3, padding: 1, offset_groups: 8}
+    given: [mask, bias]
+    within: {offset: 2}
+  - about: CenterNet upsampling path
+    values: {N: 4, C: 64, O: 64, L: 128, K: 3, padding: 1}
+    given: [mask, bias]
+    within: {offset: 2}
 
 laws:
   zero_offsets_give_conv:

@@ -98,3 +98,7 @@ examples:
 workloads:
   - about: deformable R-FCN on PASCAL VOC
     values: {N: 1, C: 1029, L: [38, 50], R: 300, D: 42, Q: 7, output_size: 7, spatial_scale: 0.0625, samples_per_part: 4}
+    within: {offset: 1}
+  - about: DCNv2 box head
+    values: {N: 2, C: 64, L: [38, 50], R: 64, D: 2, Q: 7, output_size: 7, group_size: 1, spatial_scale: 0.0625, samples_per_part: 2}
+    within: {offset: 1}

@@ -36,7 +36,12 @@ examples:
     gradients: {x: [[[[0.75, 1.25]]]], offset: [[[[0, 0]], [[4, 0]]]]}
 
 workloads:
-  - {about: deformable MNIST network, values: {N: 8, C: 64, L: 28}}
+  - about: deformable MNIST network
+    values: {N: 8, C: 64, L: 28}
+    within: {offset: 2}
+  - about: deformable segmentation network
+    values: {N: 4, C: 64, L: 128}
+    within: {offset: 2}
 
 laws:
   zero_offsets_return_the_image:

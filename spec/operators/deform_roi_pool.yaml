@@ -87,6 +87,10 @@ examples:
 workloads:
   - about: deformable Faster R-CNN box head
     values: {N: 1, C: 256, L: [38, 50], R: 128, output_size: 7, spatial_scale: 0.0625, sampling_ratio: 2}
+    within: {offset: 1}
+  - about: deformable mask head
+    values: {N: 2, C: 256, L: [100, 152], R: 100, output_size: 14, spatial_scale: 0.125, sampling_ratio: 2}
+    within: {offset: 1}
 
 laws:
   zero_offsets_give_roi_align:

@@ -39,3 +39,4 @@ examples:
 
 workloads:
   - {about: EDSR upsampler, values: {N: 4, C: 256, L: 48, block_size: 2}}
+  - {about: ESPCN on HD video, values: {N: 4, C: 27, L: [240, 426], block_size: 3}}

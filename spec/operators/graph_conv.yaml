@@ -96,6 +96,7 @@ examples:
 
 workloads:
   - {about: GCN on PubMed, values: {V: 19717, E: 88648, C: 500, O: 16}, given: [bias]}
+  - {about: GCN on Cora, values: {V: 2708, E: 10556, C: 1433, O: 16}, given: [bias]}
 
 laws:
   commutes_with_relabelling:

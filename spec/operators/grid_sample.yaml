@@ -101,3 +101,4 @@ workloads:
   - {about: VoxelMorph warp, rank: 3, values: {N: 1, C: 4, L: 48, M: 48}}
   - {about: RAFT correlation lookup, rank: 2, values: {N: 2852, C: 1, L: [46, 62], M: 9, align_corners: true}}
   - {about: Monodepth2 warp, rank: 2, values: {N: 2, C: 3, L: [192, 640], M: [192, 640], padding_mode: border}}
+  - {about: VoxelMorph on a brain scan, rank: 3, values: {N: 2, C: 1, L: [64, 80, 96], M: [64, 80, 96]}}

@@ -57,7 +57,12 @@ examples:
     gradients: {positions: [[[24, -16]]], weight: [[[12]]]}
 
 workloads:
-  - {about: irregular 3x3 layer of a ResNet, values: {N: 2, C: 64, O: 64, L: 28, K: 9}}
+  - about: irregular 3x3 layer of a ResNet
+    values: {N: 2, C: 64, O: 64, L: 28, K: 9}
+    within: {positions: 2}
+  - about: irregular layer of a segmentation network
+    values: {N: 4, C: 128, O: 128, L: 64, K: 9}
+    within: {positions: 2}
 
 laws:
   the_regular_grid_gives_conv:

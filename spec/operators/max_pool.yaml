@@ -70,6 +70,8 @@ workloads:
   - {about: VGG, rank: 2, values: {N: 2, C: 128, L: 112, kernel_size: 2, stride: 2}}
   - {about: GoogLeNet, rank: 2, values: {N: 2, C: 192, L: 56, kernel_size: 3, stride: 2, ceil_mode: true}}
   - {about: YOLOv5 pyramid pooling, rank: 2, values: {N: 4, C: 256, L: 20, kernel_size: 5, padding: 2}}
+  - {about: SincNet front end, rank: 1, values: {N: 32, C: 80, L: 2950, kernel_size: 3, stride: 3}}
+  - {about: I3D pooling, rank: 3, values: {N: 2, C: 192, L: [8, 28, 28], kernel_size: 3, stride: 2, padding: 1}}
 
 laws:
   unpooling_puts_each_maximum_back:

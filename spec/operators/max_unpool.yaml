@@ -63,3 +63,6 @@ workloads:
   - {about: audio autoencoder, rank: 1, values: {N: 8, C: 128, L: 500, output_size: 2000}}
   - {about: SegNet decoder, rank: 2, values: {N: 2, C: 64, L: 56, output_size: 112}}
   - {about: volumetric SegNet decoder, rank: 3, values: {N: 1, C: 32, L: 20, output_size: 40}}
+  - {about: waveform decoder, rank: 1, values: {N: 16, C: 64, L: 4000, output_size: 8000}}
+  - {about: SegNet on CamVid, rank: 2, values: {N: 4, C: 64, L: [90, 120], output_size: [180, 240]}}
+  - {about: 3D deconvolution network, rank: 3, values: {N: 2, C: 32, L: 32, output_size: 64}}

@@ -65,3 +65,4 @@ examples:
 
 workloads:
   - {about: R-FCN on PASCAL VOC, values: {N: 1, C: 1029, L: [38, 50], R: 300, output_size: 7, spatial_scale: 0.0625}}
+  - {about: Light-Head R-CNN, values: {N: 2, C: 490, L: [50, 75], R: 1000, output_size: 7, spatial_scale: 0.0625}}

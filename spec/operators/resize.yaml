@@ -73,3 +73,5 @@ workloads:
   - {about: 3D U-Net decoder, rank: 3, values: {N: 1, C: 32, L: 20, size: 40}}
   - {about: FPN upsampling, rank: 2, values: {N: 2, C: 256, L: 28, size: 56, mode: nearest, coordinates: asymmetric}}
   - {about: Bicubic downscaling, rank: 2, values: {N: 4, C: 3, L: 256, size: 64, mode: cubic}}
+  - {about: pitch contour, rank: 1, values: {N: 16, C: 1, L: 400, size: 64000}}
+  - {about: V-Net logits, rank: 3, values: {N: 2, C: 4, L: 48, size: 96}}

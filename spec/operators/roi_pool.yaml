@@ -62,3 +62,4 @@ examples:
 
 workloads:
   - {about: Faster R-CNN box head, values: {N: 1, C: 256, L: [38, 50], R: 128, output_size: 7, spatial_scale: 0.0625}}
+  - {about: Fast R-CNN with VGG-16, values: {N: 2, C: 512, L: [38, 50], R: 256, output_size: 7, spatial_scale: 0.0625}}

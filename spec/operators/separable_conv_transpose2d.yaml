@@ -54,6 +54,7 @@ examples:
 
 workloads:
   - {about: depth-prediction decoder, values: {N: 2, C: 128, D: 1, O: 64, L: 32, K: 3, stride: 2, padding: 1}}
+  - {about: super-resolution decoder, values: {N: 8, C: 64, D: 1, O: 32, L: 64, K: 4, stride: 2, padding: 1}}
 
 laws:
   equals_the_product_kernel:

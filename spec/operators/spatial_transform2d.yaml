@@ -46,6 +46,7 @@ examples:
 
 workloads:
   - {about: spatial transformer on RGB images, values: {N: 8, C: 3, L: 224, size: 112}}
+  - {about: spatial transformer on digits, values: {N: 64, C: 1, L: 60, size: 28}}
 
 laws:
   identity_returns_the_image:

@@ -61,6 +61,7 @@ examples:
 
 workloads:
   - {about: spherical MNIST, values: {N: 4, C: 1, O: 20, P: 24, S: 60, bandwidth: 10}}
+  - {about: small spherical classifier, values: {N: 8, C: 3, O: 8, P: 8, S: 24, bandwidth: 6}}
 
 laws:
   commutes_with_rotation_about_the_pole:

@@ -1,0 +1,40 @@
+"""Calls a backend in the checker's own process, where a debugger or sanitizer can see it."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Collection
+from math import inf
+from pathlib import Path
+
+from convspec.backends.loading import Backend, Description
+from convspec.conformance.memory import Inputs
+from convspec.conformance.protocol import Reply, Request
+from convspec.conformance.server import answer
+from convspec.spec.errors import ConvspecError
+
+
+class InProcess:
+    """A crash ends the process, and a hang is waited for."""
+
+    timeout = inf
+
+    def __init__(self, backend: str, operators: Collection[str]) -> None:
+        self.backend, self._operators, self.history = backend, operators, deque[Request]()
+        sys.path.append(str(Path.cwd()))
+
+    def start(self) -> Description:
+        try:
+            self._loaded = Backend(self.backend)
+            self._inputs = Inputs(self._loaded.arrays)
+            return self._loaded.describe(self._operators)
+        except ConvspecError as error:
+            raise ConvspecError(f"{self.backend}: {error}") from None
+
+    def call(self, request: Request, timeout: float | None = None, meanwhile: Callable[[], object] = object) -> Reply:
+        reply = answer(self._loaded, self._inputs, request, in_process=True)
+        if reply.kind == "mistake":
+            raise ConvspecError(f"{self.backend}: {reply.detail}")
+        return reply
+
+    def stop(self) -> int:
+        return 0

@@ -1,0 +1,156 @@
+"""Runs the tasks of a run here, or in several processes that each load the backends."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Protocol
+
+from convspec.conformance.report import Command, Report
+from convspec.conformance.session import Session, Unit, one_thread
+from convspec.conformance.settings import Settings
+from convspec.spec.errors import ConvspecError
+
+Progress = Callable[[str, float], None]
+"""Told what is running and what share of the whole is done."""
+
+
+class Task(Protocol):
+    def __call__(self, session: Session, report: Report, progress: Progress, /) -> None:
+        """Adds its results to the report, even if it is interrupted."""
+
+
+Planner = Callable[[list[Unit]], Sequence[Task]]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the results so far in `report`."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.report = report
+
+
+def no_progress(label: str, done: float) -> None:
+    pass
+
+
+def run_tasks(session: Session, plan: Planner, progress: Progress, command: Command = "check") -> Report:
+    report = session.blank_report()
+    report.command = command
+    progress("loading", 0)
+    try:
+        (_run_here if session.settings.jobs == 1 else _run_in_jobs)(session, plan, report, progress)
+    except KeyboardInterrupt:
+        report.interrupted = True
+        raise Interrupted(report) from None
+    return report
+
+
+def _run_here(session: Session, plan: Planner, report: Report, progress: Progress) -> None:
+    with session.loaded(), one_thread():
+        report.absorb(session.blank_report())
+        tasks = plan(session.units())
+        for number, task in enumerate(tasks):
+
+            def advance(label: str, done: float, number: int = number) -> None:
+                progress(label, (number + done) / len(tasks))
+
+            task(session, report, advance)
+
+
+def _run_in_jobs(session: Session, plan: Planner, report: Report, progress: Progress) -> None:
+    # A fork keeps the parsed specs, and does not run the caller's main module again.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    others, futures = set(multiprocessing.active_children()), list[Future[Report]]()
+    with ProcessPoolExecutor(session.settings.jobs, context, _Job.start, (session.settings,)) as pool:
+        try:
+            # One each, so that the jobs load their backends side by side.
+            openings = [pool.submit(_Job.opening) for _ in range(min(session.settings.jobs, 2))]
+            opening, units = openings[0].result()
+            report.absorb(opening)
+            futures += [pool.submit(_Job.run, task) for task in plan(units)]
+            for number, future in enumerate(as_completed(futures), 1):
+                results = future.result().results
+                progress(f"{results[-1].op} {results[-1].dtype}" if results else "", number / len(futures))
+        except BrokenProcessPool:
+            raise ConvspecError("a job was killed, perhaps for lack of memory; try fewer --jobs") from None
+        except BaseException:
+            for job in set(multiprocessing.active_children()) - others:
+                with suppress(ProcessLookupError):
+                    os.kill(job.pid or 0, signal.SIGUSR1)
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+            for part in _finished(futures):
+                report.absorb(part)
+
+
+def _finished(futures: Iterable[Future[Report]]) -> list[Report]:
+    return [future.result() for future in futures if not future.cancelled() and not future.exception()]
+
+
+class _Job:
+    """The state of a job's process. Its workers stop by themselves when it ends."""
+
+    settings: Settings
+    session: Session | None = None
+    resources = ExitStack()
+    is_busy = is_stopped = False
+
+    @classmethod
+    def start(cls, settings: Settings) -> None:
+        cls.settings = settings
+        # Ctrl-C reaches every job, but the parent decides when they stop.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGUSR1, cls._stop)
+        threading.Thread(target=cls._end_with_parent, daemon=True).start()
+
+    @staticmethod
+    def _end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    @classmethod
+    def _stop(cls, *_: object) -> None:
+        cls.is_stopped = True
+        if cls.is_busy:
+            raise KeyboardInterrupt
+
+    @classmethod
+    def _loaded(cls) -> Session:
+        if cls.is_stopped:
+            raise KeyboardInterrupt
+        if cls.session is None:
+            cls.resources.enter_context(one_thread())
+            cls.session = cls.resources.enter_context(Session(cls.settings).loaded())
+        return cls.session
+
+    @classmethod
+    @contextmanager
+    def _stoppable(cls) -> Iterator[Session]:
+        cls.is_busy = True
+        try:
+            yield cls._loaded()
+        finally:
+            cls.is_busy = False
+
+    @classmethod
+    def opening(cls) -> tuple[Report, list[Unit]]:
+        with cls._stoppable() as session:
+            return session.blank_report(), session.units()
+
+    @classmethod
+    def run(cls, task: Task) -> Report:
+        with cls._stoppable() as session:
+            report = session.blank_report()
+            with suppress(KeyboardInterrupt):
+                task(session, report, no_progress)
+            return report

@@ -1,0 +1,117 @@
+"""The loaded backends of a run, and the units of work that they make."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
+
+from threadpoolctl import threadpool_limits
+
+from convspec.conformance.known import KnownFailure, built_in_file, read_known_failures
+from convspec.conformance.lint import checked_catalog
+from convspec.conformance.report import Report, Result
+from convspec.conformance.round import Round
+from convspec.conformance.settings import Settings
+from convspec.conformance.subject import Subject
+from convspec.conformance.tally import Tally
+from convspec.conformance.worker import Worker
+from convspec.spec.catalog import built_in, select
+from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.precision import PRECISIONS, precision_named
+
+_DEFAULT_BACKENDS = (("numpy",), ("cupy",), ("torch:cuda", "torch"))
+"""Of each group, the first that this machine can run."""
+
+
+class Unit(NamedTuple):
+    """The smallest piece of a run. Its verdict does not depend on what else the run holds."""
+
+    op: str
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.dtype}"
+
+
+class Session:
+    """Making one finds the mistakes in the settings; `loaded` then starts the backends."""
+
+    def __init__(self, settings: Settings, is_timed: bool = False) -> None:
+        self.settings, self.catalog = settings, checked_catalog(settings.spec)
+        self._named = select(self.catalog, settings.ops)
+        self._dtypes = {precision_named(name).name for name in settings.dtypes}
+        self._is_timed = is_timed
+        if settings.baseline not in (None, *settings.backends) and not is_timed:
+            advice = suggest(str(settings.baseline), settings.backends)
+            raise ConvspecError(f"the baseline {settings.baseline!r} is not among the backends named. {advice}")
+        if settings.known:
+            read_known_failures(settings.known, self.catalog, set())
+        self.subjects: dict[Subject, list[KnownFailure]] = {}
+        self._unavailable: dict[str, str] = {}
+
+    @contextmanager
+    def loaded(self) -> Iterator["Session"]:
+        with ExitStack() as workers:
+            for choices in [(name,) for name in self.settings.backends] or _DEFAULT_BACKENDS:
+                self._add_backend(choices, workers)
+            yield self
+
+    def _add_backend(self, choices: Sequence[str], workers: ExitStack) -> None:
+        for name in choices:
+            try:
+                worker = Worker(name, self.catalog, self.settings.timeout, self.settings.jobs, self._is_timed)
+                subject = Subject(workers.enter_context(closing(worker)), self.catalog)
+            except ConvspecError as error:
+                if self.settings.backends:
+                    raise
+                self._unavailable[name] = str(error).removeprefix(f"{name}: ")
+                continue
+            # torch:cuda:1 also goes by torch:cuda and torch.
+            aliases = {":".join((name if name != "torch" else "torch:cpu").split(":")[:parts]) for parts in (1, 2, 3)}
+            if self.settings.known:
+                self.subjects[subject] = read_known_failures(self.settings.known, self.catalog, aliases)
+            else:
+                path = built_in_file(name)
+                self.subjects[subject] = read_known_failures(path, built_in(), aliases) if path else []
+            return
+
+    def blank_report(self) -> Report:
+        settings = self.settings
+        return Report(
+            seed=settings.seed,
+            requested_cases=settings.cases,
+            requested_ops=[operator.name for operator in self._named],
+            strict=settings.strict,
+            specs=list(settings.spec),
+            shards=[settings.shard] if settings.shard else [],
+            backends=[subject.info(self.catalog) for subject in self.subjects],
+            unavailable=self._unavailable,
+        )
+
+    def units(self) -> list[Unit]:
+        """Those of this shard."""
+        names = [operator.name for operator in self._named]
+        names = names or [name for name in self.catalog if any(name in subject.domains for subject in self.subjects)]
+        dtypes = self._dtypes or {dtype for subject in self.subjects for dtype in subject.description.dtypes}
+        units = [Unit(name, dtype) for name in names for dtype in PRECISIONS if dtype in dtypes]
+        number, count = self.settings.shard or (1, 1)
+        return units[number - 1 :: count]
+
+    def open(self, unit: Unit) -> Round:
+        tallies, lacking = [], []
+        for subject, known in self.subjects.items():
+            has_operator, has_dtype = unit.op in subject.domains, unit.dtype in subject.description.dtypes
+            if has_operator and has_dtype:
+                tallies.append(Tally(subject, self.catalog[unit.op], unit.dtype, self.settings.cases, known))
+            elif (has_operator or self._named) and (has_dtype or self._dtypes):
+                reason = f"{unit.dtype}: not in DTYPES" if has_operator else "there is no such function"
+                lacking.append(
+                    Result(
+                        backend=subject.name, op=unit.op, dtype=unit.dtype, status="unsupported", not_exercised=[reason]
+                    )
+                )
+        return Round(tallies, lacking, self.settings.seed, self.settings.strict)
+
+
+def one_thread() -> threadpool_limits:
+    """The spec's small matrix products gain nothing from threads, which would compete with the backend's."""
+    return threadpool_limits(1)

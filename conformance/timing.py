@@ -1,0 +1,137 @@
+"""Times one backend on one workload, and judges what the timed calls return."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.random import default_rng
+
+from convspec.conformance.case import GRAD, Case
+from convspec.conformance.data import Recipe
+from convspec.conformance.judge import Failure
+from convspec.conformance.known import KnownFailure
+from convspec.conformance.protocol import Reply, Stopwatch
+from convspec.conformance.report import Passes, Timing
+from convspec.conformance.sampling import Sample, sample_of
+from convspec.conformance.solver import solve, wishes_for
+from convspec.conformance.subject import Subject, Trial
+from convspec.spec.evaluation import count_terms
+from convspec.spec.operator import Operator
+from convspec.spec.precision import PRECISIONS
+from convspec.spec.schema import Workload
+
+SAMPLING_SECONDS = 0.25
+_LONGEST_CALL = 20.0
+
+Items = tuple[tuple[str, Any], ...]
+
+
+@dataclass
+class Load:
+    """A workload's data, which all backends that accept the same call share."""
+
+    case: Case
+
+    @cached_property
+    def sample(self) -> Sample | None:
+        return sample_of(self.case, default_rng(0))
+
+    @cached_property
+    def terms(self) -> dict[bool, int]:
+        """Without the backward pass, and with it."""
+        call, inputs = self.case.call, self.case.inputs
+        return {False: count_terms(call, inputs), True: count_terms(call, inputs, self.case.tensors[GRAD])}
+
+    def bytes_moved(self, with_backward: bool) -> int:
+        """Each pass reads its tensors and writes its results once."""
+        case, spec = self.case, self.case.call.operator.spec
+        inputs = sum(tensor.nbytes for tensor in case.inputs.values())
+        forward = inputs + sum(
+            prod(case.call.shapes[name]) * (8 if output.type == "int" else case.precision.storage.itemsize)
+            for name, output in spec.outputs.items()
+        )
+        gradients = sum(tensor.nbytes for name, tensor in case.tensors.items() if name in (GRAD, *spec.gradients))
+        return forward + with_backward * (inputs + gradients)
+
+
+@lru_cache(maxsize=1)
+def _load(operator: Operator, variables: Items, given: frozenset[str], within: Items, dtype: str) -> Load:
+    case, rng = (
+        Recipe(operator.call(dict(variables), given), "dense", "inside").build(PRECISIONS[dtype]),
+        default_rng(0),
+    )
+    for name, limit in (item for item in within if item[0] in case.tensors):
+        case = case.with_tensor(name, case.precision.round(limit * rng.uniform(-1, 1, case.tensors[name].shape)))
+    # The spec is evaluated on a sample only.
+    return Load(replace(case, demand="survive"))
+
+
+class Timer:
+    """A timing, and the samples behind it."""
+
+    def __init__(
+        self, subject: Subject, known: Sequence[KnownFailure], op: str, dtype: str, workload: Workload, passes: Passes
+    ) -> None:
+        self._subject, self._known, self._workload, self._is_both = subject, known, workload, passes != "forward"
+        self.samples: list[float] = []
+        self.timing = Timing(
+            backend=subject.name, op=op, dtype=dtype, workload=workload.about, passes=passes, status="declined"
+        )
+
+    def run(self, seconds: float = SAMPLING_SECONDS) -> Timing:
+        timing, domain, workload = self.timing, self._subject.domains[self.timing.op], self._workload
+        stated = domain.operator.call(workload.values, workload.given)
+        timing.is_as_stated = domain.admits(stated)
+        wishes = wishes_for(domain.operator, workload.values, workload.given)
+        if self._is_both and not (domain.operator.spec.gradients and self._subject.may_have_gradients(timing.op)):
+            timing.note = "forward only"
+        elif call := stated if timing.is_as_stated else solve(domain, wishes):
+            variables, within = tuple(call.variables.items()), tuple(workload.within.items())
+            load = _load(domain.operator, variables, call.given, within, timing.dtype)
+            timing.shapes = {name: tensor.shape for name, tensor in load.case.inputs.items()}
+            self._measure(load, seconds)
+        else:
+            timing.note = "outside SUPPORTS"
+        return timing
+
+    def _measure(self, load: Load, seconds: float) -> None:
+        timing, worker, request = self.timing, self._subject.worker, self._subject.request(load.case, self._is_both)
+        # The first call may compile.
+        reply = worker.call(Stopwatch(request, 0))
+        if reply.kind == "ok":
+            reply = worker.call(Stopwatch(request, seconds), min(worker.timeout, _LONGEST_CALL) + 10 * seconds)
+        if reply.kind in ("timeout", "declined", "no_gradient"):
+            timing.status = "too slow" if reply.kind == "timeout" else "declined"
+            timing.note = f"it {reply.detail}" if reply.kind == "timeout" else reply.detail
+        elif self._conforms(load, reply):
+            self.samples, timing.samples = reply.samples, len(reply.samples)
+            low, median, high = map(float, np.percentile(reply.samples, [25, 50, 75]))
+            timing.status, timing.seconds, timing.spread = "timed", median, (high - low) / median
+            timing.gflops = 2 * load.terms[self._is_both] / median / 1e9
+            timing.gigabytes_per_second = load.bytes_moved(self._is_both) / median / 1e9
+            timing.peak_bytes = reply.peak_bytes
+
+    def _conforms(self, load: Load, reply: Reply) -> bool:
+        timing, subject, sample, trial = self.timing, self._subject, load.sample, Trial()
+        if reply.kind != "ok":
+            trial.failures = [Failure("exception", None, f"the call {reply.detail}".partition("\n")[0])]
+        elif sample is None:
+            timing.note = "too large to check against the spec"
+        else:
+            if self._is_both:
+                # The timed gradients sum over the whole call, so the same call is made with a sparser incoming one.
+                reply = subject.worker.call(subject.request(sample.with_sampled_grad(), backward=True))
+            arrays = {k: sample.cut(k, v) if k in load.case.call.shapes else v for k, v in reply.arrays.items()}
+            judge = subject.judge_gradients if self._is_both else subject.judge_outputs
+            judge(sample.part, replace(reply, arrays=arrays), trial)
+        for failure in trial.failures:
+            excuses = (k.entry.reason for k in self._known if k.applies_to(load.case) and k.explains(failure))
+            if (reason := next(excuses, None)) is None or reply.kind != "ok":
+                timing.status, timing.note = "wrong", failure.message + " of a sample" * (failure.kind == "value")
+                timing.is_known = reason is not None
+                return False
+            timing.is_known, timing.note = True, f"wrong, as is known: {reason}"
+        return True

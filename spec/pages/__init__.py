@@ -1,0 +1,1 @@
+"""Reference pages, figures and starter code, made from the spec files alone."""
