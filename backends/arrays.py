@@ -13,6 +13,8 @@ from convspec.backends.resident import watch_resident_memory
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.precision import Array
 
+_CALLS_PER_JAX_CACHE = 200
+
 
 class NoGradientError(Exception):
     """Automatic differentiation cannot see through the function."""
@@ -170,11 +172,20 @@ class JaxArrays(NumpyArrays):
         self.jax = require("jax", "jax")
         self.xp, self.array_type = self.jax.numpy, self.jax.Array
         self.device_name = self.jax.default_backend()
+        self._calls = 0
         self._always_64_bit = self.jax.config.jax_enable_x64
 
     def prepare(self, dtype: str) -> None:
         # Left on, 64-bit mode would turn a float32 kernel's default arrays, and so its results, into float64.
         self.jax.config.update("jax_enable_x64", self._always_64_bit or dtype == "float64")
+        self._calls += 1
+        # Each new shape is compiled and kept, until the process runs out of memory mappings.
+        if self._calls % _CALLS_PER_JAX_CACHE == 0:
+            self.jax.clear_caches()
+
+    def upload(self, values: Array) -> Any:
+        # Unlike jax.numpy.array, this compiles nothing.
+        return self.jax.device_put(values.copy())
 
     def download(self, array: Any) -> Array:
         # Outside 64-bit mode JAX has no int64.

@@ -40,7 +40,7 @@ def write_docs(out: Path, ops: list[str], specs: list[Path]) -> None:
     from convspec.spec.pages.reference import reference_files
 
     catalog = project_catalog(specs)
-    files = reference_files(select(catalog, ops or catalog), catalog)
+    files = reference_files(select(catalog, ops or catalog))
     for name, text in files.items():
         make_folder((out / name).parent)
         write_atomically(out / name, text)

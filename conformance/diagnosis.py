@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from math import ceil, log
+from math import ceil, floor, inf, log, log10
 from time import monotonic
 from typing import Any
 
@@ -17,11 +17,13 @@ from convspec.conformance.solver import declared, is_extent, is_integer, options
 from convspec.conformance.walks import varied
 from convspec.spec.functions import components
 from convspec.spec.precision import Precision
+from convspec.spec.real import largest
 
 _SAMPLES = 6
 _MISS_RATE = 0.03
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128)
 _TINY = 4
+_HUGE = 1e5
 
 
 @dataclass
@@ -60,6 +62,14 @@ class Diagnosis:
         true = [clause for need in needs for clause in need.clauses if all(holds(clause, case) for case in failing)]
         excluded = {clause: {n for n, case in enumerate(self.passes) if not holds(clause, case)} for clause in true}
         return " and ".join(sorted(_cover(excluded), key=true.index))
+
+
+def magnitudes(failing: Sequence[Case]) -> Iterator[str]:
+    """Shrinking would have made these numbers small if it could."""
+    for name in failing[0].inputs if failing[0].is_judged else ():
+        least = min(largest(case.tensors[name]) if name in case.tensors else 0 for case in failing)
+        if _HUGE <= least < inf:
+            yield f"largest({name}) >= 1e{floor(log10(least))}"
 
 
 def _cover(excluded: dict[str, set[int]]) -> list[str]:

@@ -8,7 +8,7 @@ from time import monotonic
 from convspec.conformance import symptoms
 from convspec.conformance.case import Case
 from convspec.conformance.data import Recipe
-from convspec.conformance.diagnosis import Diagnosis, Prober
+from convspec.conformance.diagnosis import Diagnosis, Prober, magnitudes
 from convspec.conformance.history import shortest_history
 from convspec.conformance.judge import Failure
 from convspec.conformance.known import KnownFailure
@@ -56,7 +56,7 @@ class Fault:
         if other.earlier or not other.repeats:
             return False
         ours, theirs = (fault.diagnoses[0].causes if fault.diagnoses else set() for fault in (self, other))
-        return not theirs or bool(ours and (ours <= theirs or theirs <= ours))
+        return not theirs or self.condition() == other.condition() or bool(ours and (ours <= theirs or theirs <= ours))
 
     def admit(self, *occurrences: Occurrence) -> None:
         self.count += len(occurrences)
@@ -69,7 +69,8 @@ class Fault:
 
     def condition(self) -> str | None:
         failing = [self.case, *(member.case for member in self.members)]
-        return (self.diagnoses[0].condition(failing) or None) if self.diagnoses else None
+        clauses = [diagnosis.condition(failing) for diagnosis in self.diagnoses[:1]]
+        return " and ".join(filter(None, [*clauses, *magnitudes(failing)])) or None
 
     def hints(self) -> list[str]:
         hints, operator = list(self.memory_hints), self.case.call.operator

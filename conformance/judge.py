@@ -141,7 +141,7 @@ def _spread(expected: Expected, observed: Array, excess: Array) -> Spread:
     is_interior = (at > 0) & (at < np.array(observed.shape) - 1)
     with np.errstate(all="ignore"):
         ratios, gap = wrong / right, np.abs(wrong - right).max()
-        is_even = np.isfinite(ratios).all() and np.allclose(ratios, ratios[0], rtol=0.02, atol=0)
+        is_even = np.isfinite([ratios, right]).all() and np.allclose(ratios, ratios[0], rtol=0.02, atol=0)
     return Spread(
         observed.shape,
         tuple(at.min(axis=0).tolist()),

@@ -95,7 +95,7 @@ def _entries(file: YamlFile) -> list[Entry]:
 def _checked(file: YamlFile, number: int, entry: Entry, catalog: Catalog) -> KnownFailure:
     key = "op"
     try:
-        operators = select(catalog, entry.op)
+        operators = select(catalog, catalog if entry.op == ["all"] else entry.op)
         key = "dtype"
         entry = entry.model_copy(update={"dtype": [precision_named(dtype).name for dtype in entry.dtype]})
         key = "tensor"

@@ -112,9 +112,13 @@ class Shrinker:
     def _smaller(self, name: str, axis: int) -> Iterator[Wishes]:
         wishes, lowest = self._current_wishes(), declared(self._domain.operator, name).min
         sizes = components(self.recipe.call.values[name])
-        gap = sizes[axis] - lowest
+        gap, dimensions = sizes[axis] - lowest, self._domain.operator.spec.dimensions
         for step in sorted({gap, gap // 2, gap // 4, gap // 16, min(gap, 2), min(gap, 1)} - {0}, reverse=True):
-            yield wishes | {name: tuple(Wish(size - step * (other == axis)) for other, size in enumerate(sizes))}
+            smaller = {name: tuple(Wish(size - step * (other == axis)) for other, size in enumerate(sizes))}
+            yield wishes | smaller
+            if name not in dimensions and step <= 2:
+                # Sizes that had to suit the old value, as channels suit groups, would now grow.
+                yield {key: wish for key, wish in wishes.items() if key not in dimensions} | smaller
 
     def _shrink_choices(self) -> bool:
         before = self.recipe

@@ -26,6 +26,7 @@ _ENVIRONMENT = {
     # Blocks from malloc's per-thread cache would escape being filled with NaN.
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
 }
+_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 # Importing may build an extension.
 _IMPORT_TIMEOUTS = 10
 _SHORTEST_IMPORT_TIMEOUT = 60
@@ -68,7 +69,7 @@ class Worker:
             self._launcher = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-m", "convspec.conformance.launcher", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=({} if is_timed else _ENVIRONMENT | threads) | dict(os.environ),
+                env=_NO_TELEMETRY | ({} if is_timed else _ENVIRONMENT | threads) | dict(os.environ),
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,

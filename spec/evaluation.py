@@ -95,14 +95,21 @@ class Evaluation:
             raise ArgumentError(f"{self.call.operator.name}: the rule {name} needs {needed}")
 
     def watch(self, watchers: Mapping[str, Callable[..., None]]) -> None:
-        """Shows each watcher the arguments of the function that it is named after, in called operators too."""
+        """Shows each watcher the arguments of the function that it is named after, in called operators too.
+
+        One named `address` is shown the indices of the inputs and outputs.
+        """
 
         def watched(watcher: Callable[..., None], function: Function, *arguments: Value) -> Value:
             watcher(*arguments)
             return function(*arguments)
 
         self._watchers, functions = watchers, self.interpreter.functions
-        functions |= {name: partial(watched, watcher, functions[name]) for name, watcher in watchers.items()}
+        functions |= {
+            name: partial(watched, watcher, functions[name]) for name, watcher in watchers.items() if name != "address"
+        }
+        for name in self._family.spec.inputs:
+            self._scope[name].watcher = watchers.get("address")
 
     def draw(self, name: str, random_functions: Mapping[str, Function]) -> Array:
         """Runs an input's `draw` formula."""
@@ -114,7 +121,9 @@ class Evaluation:
     def _forward(self) -> list[Tensor]:
         outputs = self._family.spec.outputs
         if not self._is_run:
-            self._scope |= {name: self._tensor(name) for name in outputs}
+            for name in outputs:
+                self._scope[name] = self._tensor(name)
+                self._scope[name].watcher = self._watchers.get("address")
             sizes = (self.call.scratch, *map(prod, self.call.shapes.values()))
             self.interpreter.memo = Memo() if max(sizes) < _LARGEST_MEMOISED else None
             self.interpreter.run(self._family.forward, self._scope)

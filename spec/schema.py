@@ -85,6 +85,17 @@ class Workload(Model):
     """For timing, these tensors are uniform between minus and plus this value, whatever their `draw` says."""
 
 
+class Figure(Model):
+    about: str
+    rank: Rank | None = None
+    values: dict[str, Any]
+    """Dimensions and attributes."""
+    tensors: dict[str, Any] = {}
+    """Values that broadcast to a tensor's shape. The others are drawn, or all ones."""
+    bins: bool = False
+    """Outline what each output element reads."""
+
+
 class Counterpart(Model):
     name: str
     differences: list[str] = []
@@ -118,6 +129,7 @@ class SpecFile(Model):
     examples: list[Example] = []
     laws: dict[Name, Law] = {}
     workloads: list[Workload] = []
+    figures: Annotated[list[Figure], _FEW] = []
 
     @property
     def operator_ranks(self) -> dict[str, int]:

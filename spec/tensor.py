@@ -1,5 +1,6 @@
 """Tensors as formulas see them: reads outside give 0, and writes outside are dropped."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from math import prod
@@ -42,6 +43,9 @@ class Pools:
 
 
 class Tensor:
+    watcher: Callable[["Tensor", tuple[Value, ...]], None] | None = None
+    """Shown the indices of each read and write."""
+
     def __init__(
         self, name: str, shape: Shape, precision: Precision, data: Array | None = None, fill: float = 0
     ) -> None:
@@ -77,6 +81,8 @@ class Tensor:
     def address(self, indices: tuple[Value, ...]) -> Address:
         if len(indices) != len(self.shape):
             raise ValueError(f"{self.name} has {len(self.shape)} axes but is given {len(indices)} indices")
+        if self.watcher:
+            self.watcher(self, indices)
         offsets, unsure, stride = [], None, 1
         for index, size in zip(reversed(indices), reversed(self.shape)):
             whole = np.asarray(nominal(index))

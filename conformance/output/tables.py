@@ -6,6 +6,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from convspec.conformance.report import Report, Result, Timing
+from convspec.conformance.settings import Settings
 from convspec.spec.precision import PRECISIONS
 
 STATUSES = ("pass", "fail", "known", "unsupported")
@@ -124,10 +125,10 @@ def timings(report: Report) -> Table:
     return table
 
 
-def _remarks(result: Result) -> Iterator[tuple[str, str]]:
+def _remarks(result: Result, aims_to_cover: bool) -> Iterator[tuple[str, str]]:
     yield from (("Not exercised", gap) for gap in result.not_exercised)
     missed = [goal for reach in result.coverage.values() for goal in reach.missed]
-    if missed and result.status in ("pass", "known"):
+    if missed and aims_to_cover and result.status in ("pass", "known"):
         more = f"; and {len(missed) - _MOST_MISSED} more" * (len(missed) > _MOST_MISSED)
         yield "Not reached", "; ".join(missed[:_MOST_MISSED]) + more
     if result.declined:
@@ -139,7 +140,10 @@ def _remarks(result: Result) -> Iterator[tuple[str, str]]:
 
 def notes(report: Report) -> dict[str, list[tuple[str, str]]]:
     """By heading: what each note is about, and what it says."""
-    remarks: list[tuple[Result | Timing, str, str]] = [(r, *remark) for r in report.results for remark in _remarks(r)]
+    aims_to_cover = report.command == "check" and report.requested_cases >= Settings().cases
+    remarks: list[tuple[Result | Timing, str, str]] = [
+        (result, *remark) for result in report.results for remark in _remarks(result, aims_to_cover)
+    ]
     remarks += [(timing, "Workloads", f"{timing.workload}: {timing.note}") for timing in report.timings if timing.note]
     grouped: dict[tuple[str, str, str], list[Result | Timing]] = defaultdict(list)
     for subject, heading, text in remarks:

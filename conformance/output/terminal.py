@@ -42,7 +42,7 @@ def _styled(cell: Cell) -> Text:
 
 
 def show_report(console: Console, report: Report) -> None:
-    if report.results:
+    if report.results and not (report.command == "bench" and report.timings and report.ok):
         print_table(console, tables.verdicts(report))
     if report.timings:
         say(console)

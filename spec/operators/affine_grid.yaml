@@ -44,3 +44,17 @@ workloads:
   - {about: affine registration of a volume, rank: 3, values: {N: 1, size: 64}}
   - {about: spatial transformer on digits, rank: 2, values: {N: 64, size: 28}}
   - {about: registration of brain scans, rank: 3, values: {N: 2, size: [80, 96, 112]}}
+
+frameworks:
+  PyTorch:
+    name: torch.nn.functional.affine_grid
+    differences:
+      - size includes the batch and channels.
+  ONNX:
+    name: AffineGrid
+    differences:
+      - size includes the batch and channels.
+
+figures:
+  - about: The first component of each position reads theta's first row.
+    values: {N: 1, size: [3, 4]}

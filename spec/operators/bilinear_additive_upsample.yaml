@@ -43,3 +43,7 @@ examples:
 workloads:
   - {about: depth-prediction decoder, values: {N: 2, C: 256, L: 32, size: 64}}
   - {about: super-resolution decoder, values: {N: 8, C: 64, L: 96, size: 192}}
+
+figures:
+  - about: Each of four channels is read like this.
+    values: {N: 1, C: 4, L: 3, size: 6}

@@ -85,3 +85,23 @@ laws:
       first = causal_conv1d(head, weight, bias=bias, state=state, dilation=dilation, groups=groups)
       second = causal_conv1d(tail, weight, bias=bias, state=carried, dilation=dilation, groups=groups)
       whole[n, g*Co + o, t] == (first[n, g*Co + o, t] if t < cut else second[n, g*Co + o, t - cut])
+
+frameworks:
+  PyTorch:
+    name: torch.nn.functional.conv1d
+    differences:
+      - Put the state, or zeros, before x.
+  ONNX:
+    name: CausalConvWithState
+    differences:
+      - It is depthwise only, may apply SiLU, and also returns the next state.
+  JAX:
+    name: jax.lax.conv_general_dilated
+    differences:
+      - Pad the start only.
+
+figures:
+  - about: Each output reads its own time and the two before.
+    values: {N: 1, C: 1, O: 1, L: 7, K: 3}
+  - about: Dilation 2.
+    values: {N: 1, C: 1, O: 1, L: 7, K: 3, dilation: 2}

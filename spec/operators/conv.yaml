@@ -119,3 +119,30 @@ laws:
       first = conv(first_x, first_weight, stride=stride, padding=padding, dilation=dilation)
       rest = conv(other_x, other_weight, stride=stride, padding=padding, dilation=dilation, groups=groups - 1)
       whole[n, g*Co + o, *i] == (first[n, o, *i] if g == 0 else rest[n, (g - 1)*Co + o, *i])
+
+frameworks:
+  PyTorch:
+    name: torch.nn.functional.conv2d
+    differences:
+      - Padding is the same at both ends, and always zeros.
+      - torch.nn.Conv2d pads first for the other modes.
+  ONNX:
+    name: Conv
+    differences:
+      - pads lists all the starts, then all the ends.
+      - Other padding modes need a Pad node.
+  JAX:
+    name: jax.lax.conv_general_dilated
+    differences:
+      - It has no bias and pads with zeros.
+      - dilation is rhs_dilation, and groups is feature_group_count.
+
+figures:
+  - about: A 3x3 kernel.
+    values: {N: 1, C: 1, O: 1, L: 5, K: 3}
+  - about: Padding 1.
+    values: {N: 1, C: 1, O: 1, L: 4, K: 3, padding: 1}
+  - about: Padding 1 and stride 2.
+    values: {N: 1, C: 1, O: 1, L: 5, K: 3, padding: 1, stride: 2}
+  - about: Dilation 2.
+    values: {N: 1, C: 1, O: 1, L: 7, K: 3, dilation: 2}

@@ -103,3 +103,28 @@ laws:
                           dilation=dilation, output_padding=output_padding, groups=groups)
       plain = conv(spread, flipped, bias=bias, dilation=dilation, groups=groups)
       up == plain
+
+frameworks:
+  PyTorch:
+    name: torch.nn.functional.conv_transpose2d
+    differences:
+      - Padding is the same at both ends.
+  ONNX:
+    name: ConvTranspose
+    differences:
+      - ONNX Runtime needs output_padding below the stride.
+  JAX:
+    name: jax.lax.conv_general_dilated
+    differences:
+      - Give the stride as lhs_dilation, flip the kernel and swap its channel axes.
+      - jax.lax.conv_transpose does neither unless transpose_kernel is set, and its padding adds where this one crops.
+
+figures:
+  - about: A 3x3 kernel.
+    values: {N: 1, C: 1, Co: 1, L: 3, K: 3}
+  - about: Stride 2.
+    values: {N: 1, C: 1, Co: 1, L: 2, K: 3, stride: 2}
+  - about: Stride 2 and padding 1.
+    values: {N: 1, C: 1, Co: 1, L: 3, K: 3, stride: 2, padding: 1}
+  - about: The same with output padding 1.
+    values: {N: 1, C: 1, Co: 1, L: 3, K: 3, stride: 2, padding: 1, output_padding: 1}

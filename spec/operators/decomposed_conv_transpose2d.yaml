@@ -71,3 +71,7 @@ laws:
         x, kernel, bias=bias, stride=stride, padding=padding, padding_end=padding_end,
         dilation=dilation, output_padding=output_padding)
       steps == whole
+
+figures:
+  - about: Three taps along each axis with stride 2.
+    values: {N: 1, C: 1, D: 1, O: 1, L: 3, KH: 3, KW: 3, stride: 2, padding: 1}

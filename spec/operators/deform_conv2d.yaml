@@ -103,3 +103,18 @@ laws:
                                groups=groups, offset_groups=offset_groups)
       plain = conv(x, weight, bias=bias, stride=stride, padding=padding, dilation=dilation, groups=groups)
       deformed == plain
+
+frameworks:
+  PyTorch:
+    name: torchvision.ops.deform_conv2d
+    differences:
+      - Both group counts are read from the shapes.
+  ONNX:
+    name: DeformConv
+    differences:
+      - The weight comes before the offset, and padding may differ at the two ends.
+
+figures:
+  - about: Each tap of a 2x2 kernel has its own offset.
+    values: {N: 1, C: 1, O: 1, L: 6, K: 2, stride: 2, dilation: 2}
+    tensors: {offset: [[[-0.3]], [[0.4]], [[0.2]], [[0.7]], [[0.6]], [[-0.2]], [[0.5]], [[0.3]]]}

@@ -102,3 +102,16 @@ workloads:
   - about: DCNv2 box head
     values: {N: 2, C: 64, L: [38, 50], R: 64, D: 2, Q: 7, output_size: 7, group_size: 1, spatial_scale: 0.0625, samples_per_part: 2}
     within: {offset: 1}
+
+frameworks:
+  MXNet:
+    name: contrib.DeformablePSROIPooling
+    differences:
+      - gamma is trans_std.
+      - Sizes are square, and the offset slope is 0 at whole positions.
+
+figures:
+  - about: Each bin moves by its offset and reads its own channel.
+    values: {N: 1, C: 4, L: [7, 8], R: 1, D: 2, Q: 2, output_size: 2, samples_per_part: 2}
+    tensors: {rois: [[0, 2, 2, 6, 5]], offset: [[[-1, 1], [0, 1.5]], [[0, -1], [2, 1]]]}
+    bins: true

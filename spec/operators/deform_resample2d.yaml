@@ -50,3 +50,8 @@ laws:
       still = zeros(*offset.shape)
       same = deform_resample2d(x, still)
       same == x
+
+figures:
+  - about: Each pixel reads from its own offset.
+    values: {N: 1, C: 1, L: 4}
+    tensors: {offset: [[[0.4]], [[-0.3]]]}

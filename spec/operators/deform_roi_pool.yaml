@@ -102,3 +102,15 @@ laws:
       plain = roi_align(x, rois, output_size=output_size, spatial_scale=spatial_scale, sampling_ratio=sampling_ratio,
                         aligned=True)
       deformed == plain
+
+frameworks:
+  mmcv:
+    name: mmcv.ops.DeformRoIPool
+    differences:
+      - Its offset gradient is not the true one where a sample is clamped at the border.
+
+figures:
+  - about: Each bin moves by its offset.
+    values: {N: 1, C: 1, L: [7, 8], R: 1, output_size: 2, sampling_ratio: 2}
+    tensors: {rois: [[0, 1.2, 0.8, 6.6, 5.2]], offset: [[[-1, 1], [0, 1.5]], [[0, -1], [2, 1]]]}
+    bins: true

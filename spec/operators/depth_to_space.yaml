@@ -40,3 +40,17 @@ examples:
 workloads:
   - {about: EDSR upsampler, values: {N: 4, C: 256, L: 48, block_size: 2}}
   - {about: ESPCN on HD video, values: {N: 4, C: 27, L: [240, 426], block_size: 3}}
+
+frameworks:
+  PyTorch:
+    name: torch.nn.functional.pixel_shuffle
+    differences:
+      - It is crd only.
+  ONNX:
+    name: DepthToSpace
+    differences:
+      - The default mode is DCR.
+
+figures:
+  - about: The four channels of a pixel become a 2x2 block.
+    values: {N: 1, C: 4, L: 2, block_size: 2}

@@ -112,3 +112,15 @@ laws:
       moved = graph_conv(moved_x, moved_edges, weight, bias=bias, edge_weight=edge_weight,
                          add_self_loops=add_self_loops, improved=improved)
       moved[(1 - v) % V, o] == plain[v, o]
+
+frameworks:
+  PyTorch Geometric:
+    name: torch_geometric.nn.GCNConv
+    differences:
+      - It stores the weight transposed.
+      - Version 2.8 ignores improved unless edge_weight is given.
+
+figures:
+  - about: Each of six nodes reads itself and its incoming edges.
+    values: {V: 6, E: 6, C: 1, O: 1}
+    tensors: {edge_index: [[0, 1, 4, 2, 5, 3], [1, 2, 2, 3, 3, 5]]}

@@ -102,3 +102,24 @@ workloads:
   - {about: RAFT correlation lookup, rank: 2, values: {N: 2852, C: 1, L: [46, 62], M: 9, align_corners: true}}
   - {about: Monodepth2 warp, rank: 2, values: {N: 2, C: 3, L: [192, 640], M: [192, 640], padding_mode: border}}
   - {about: VoxelMorph on a brain scan, rank: 3, values: {N: 2, C: 1, L: [64, 80, 96], M: [64, 80, 96]}}
+
+frameworks:
+  PyTorch:
+    name: torch.nn.functional.grid_sample
+  ONNX:
+    name: GridSample
+    differences:
+      - The modes are named linear, nearest and cubic.
+      - In nearest mode, ONNX Runtime rounds before it reflects, which differs on ties.
+  JAX:
+    name: jax.scipy.ndimage.map_coordinates
+    differences:
+      - It takes pixel positions, with the first axis first.
+      - border is nearest, and reflection is reflect, or mirror with align_corners.
+      - It has no cubic, and order 0 rounds halves away from zero.
+
+figures:
+  - about: Bilinear.
+    values: {N: 1, C: 1, L: 6, M: [2, 3]}
+  - about: Bicubic.
+    values: {N: 1, C: 1, L: 6, M: [2, 3], mode: bicubic}

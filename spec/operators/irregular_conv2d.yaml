@@ -77,3 +77,8 @@ laws:
       irregular = irregular_conv2d(x, regular, weight, bias=bias, stride=stride, groups=groups)
       plain = conv(x, square, bias=bias, stride=stride, padding=1, groups=groups)
       irregular == plain
+
+figures:
+  - about: Three taps move with the window.
+    values: {N: 1, C: 1, O: 1, L: 6, K: 3, stride: 2}
+    tensors: {positions: [[-0.6, 0.3], [0.5, -0.4], [0.8, 1.2]]}

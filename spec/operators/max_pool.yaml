@@ -82,3 +82,23 @@ laws:
       restored = max_unpool(pooled, where, output_size=L)
       at = unflat(floor(where[n, c, *i]), L)
       restored[n, c, *at] == x[n, c, *at] == pooled[n, c, *i]
+
+frameworks:
+  PyTorch:
+    name: torch.nn.functional.max_pool2d
+    differences:
+      - stride defaults to kernel_size.
+  ONNX:
+    name: MaxPool
+    differences:
+      - Indices count through the whole tensor.
+  JAX:
+    name: jax.lax.reduce_window
+    differences:
+      - It returns no indices, has no ceil_mode, and cannot be differentiated with dilation.
+
+figures:
+  - about: A 3x3 window with stride 2 and padding 1.
+    values: {N: 1, C: 1, L: 5, kernel_size: 3, stride: 2, padding: 1}
+  - about: ceil_mode keeps the partial windows.
+    values: {N: 1, C: 1, L: 5, kernel_size: 2, stride: 2, ceil_mode: true}

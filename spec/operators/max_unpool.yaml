@@ -66,3 +66,18 @@ workloads:
   - {about: waveform decoder, rank: 1, values: {N: 16, C: 64, L: 4000, output_size: 8000}}
   - {about: SegNet on CamVid, rank: 2, values: {N: 4, C: 64, L: [90, 120], output_size: [180, 240]}}
   - {about: 3D deconvolution network, rank: 3, values: {N: 2, C: 32, L: 32, output_size: 64}}
+
+frameworks:
+  PyTorch:
+    name: torch.nn.functional.max_unpool2d
+    differences:
+      - It also takes the pooling's kernel, to check output_size against it.
+  ONNX:
+    name: MaxUnpool
+    differences:
+      - Indices count through the whole tensor, and output_shape includes the batch and channels.
+
+figures:
+  - about: Each value goes to its index.
+    values: {N: 1, C: 1, L: 2, output_size: 4}
+    tensors: {indices: [[5, 2], [8, 15]]}

@@ -66,3 +66,15 @@ examples:
 workloads:
   - {about: R-FCN on PASCAL VOC, values: {N: 1, C: 1029, L: [38, 50], R: 300, output_size: 7, spatial_scale: 0.0625}}
   - {about: Light-Head R-CNN, values: {N: 2, C: 490, L: [50, 75], R: 1000, output_size: 7, spatial_scale: 0.0625}}
+
+frameworks:
+  PyTorch:
+    name: torchvision.ops.ps_roi_pool
+    differences:
+      - Its forward pass never reads the last row or column, which is a fault.
+
+figures:
+  - about: Each bin reads its own channel.
+    values: {N: 1, C: 4, L: [7, 8], R: 1, output_size: 2}
+    tensors: {rois: [[0, 1.2, 0.8, 6.6, 5.2]]}
+    bins: true

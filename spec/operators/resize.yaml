@@ -75,3 +75,28 @@ workloads:
   - {about: Bicubic downscaling, rank: 2, values: {N: 4, C: 3, L: 256, size: 64, mode: cubic}}
   - {about: pitch contour, rank: 1, values: {N: 16, C: 1, L: 400, size: 64000}}
   - {about: V-Net logits, rank: 3, values: {N: 2, C: 4, L: 48, size: 96}}
+
+frameworks:
+  PyTorch:
+    name: torch.nn.functional.interpolate
+    differences:
+      - asymmetric exists only as mode nearest, and half_pixel nearest is nearest-exact.
+      - Cubic is 2-D only.
+  ONNX:
+    name: Resize
+    differences:
+      - Set nearest_mode to floor for asymmetric, and to round_prefer_ceil otherwise.
+  JAX:
+    name: jax.image.resize
+    differences:
+      - It is half_pixel only, antialiases by default, and its cubic has A = -0.5.
+
+figures:
+  - about: Linear with half_pixel.
+    values: {N: 1, C: 1, L: 3, size: 5}
+  - about: Linear with align_corners.
+    values: {N: 1, C: 1, L: 3, size: 5, coordinates: align_corners}
+  - about: Cubic.
+    values: {N: 1, C: 1, L: 6, size: 4, mode: cubic}
+  - about: Nearest.
+    values: {N: 1, C: 1, L: 3, size: 5, mode: nearest}

@@ -85,3 +85,21 @@ workloads:
   - about: Mask R-CNN box head
     values: {N: 2, C: 256, L: 50, R: 128, output_size: 7, spatial_scale: 0.0625, sampling_ratio: 2, aligned: true}
   - {about: Mask R-CNN mask head, values: {N: 2, C: 256, L: 50, R: 32, output_size: 14, spatial_scale: 0.0625}}
+
+frameworks:
+  PyTorch:
+    name: torchvision.ops.roi_align
+    differences:
+      - Any sampling_ratio of 0 or less is adaptive, and the default is -1.
+  ONNX:
+    name: RoiAlign
+    differences:
+      - Batch indices are a tensor of their own.
+      - half_pixel, the default, is aligned, and output_half_pixel is not.
+      - It also has a max mode.
+
+figures:
+  - about: Four samples in each bin.
+    values: {N: 1, C: 1, L: [7, 8], R: 1, output_size: 2, sampling_ratio: 2}
+    tensors: {rois: [[0, 1.2, 0.8, 6.6, 5.2]]}
+    bins: true

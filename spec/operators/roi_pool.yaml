@@ -63,3 +63,17 @@ examples:
 workloads:
   - {about: Faster R-CNN box head, values: {N: 1, C: 256, L: [38, 50], R: 128, output_size: 7, spatial_scale: 0.0625}}
   - {about: Fast R-CNN with VGG-16, values: {N: 2, C: 512, L: [38, 50], R: 256, output_size: 7, spatial_scale: 0.0625}}
+
+frameworks:
+  PyTorch:
+    name: torchvision.ops.roi_pool
+    differences:
+      - Bin edges are computed in floating point, and can be a row off.
+  ONNX:
+    name: MaxRoiPool
+
+figures:
+  - about: Bins of whole pixels may overlap.
+    values: {N: 1, C: 1, L: [7, 8], R: 1, output_size: 2}
+    tensors: {rois: [[0, 1.2, 0.8, 6.6, 5.2]]}
+    bins: true

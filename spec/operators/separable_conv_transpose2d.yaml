@@ -69,3 +69,7 @@ laws:
         x, kernel, bias=bias, stride=stride, padding=padding, padding_end=padding_end,
         dilation=dilation, output_padding=output_padding)
       steps == whole
+
+figures:
+  - about: A 3x3 kernel with stride 2.
+    values: {N: 1, C: 1, D: 1, O: 1, L: 3, K: 3, stride: 2, padding: 1}

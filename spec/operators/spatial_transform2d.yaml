@@ -56,3 +56,14 @@ laws:
       identity[n, row, row] = 1
       same = spatial_transform2d(x, identity, size=L, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
       same == x
+
+frameworks:
+  PyTorch:
+    name: affine_grid, then grid_sample
+  ONNX:
+    name: AffineGrid, then GridSample
+
+figures:
+  - about: A turn and a zoom.
+    values: {N: 1, C: 1, L: 7, size: 4}
+    tensors: {theta: [[0.7, -0.3, 0], [0.3, 0.7, 0]]}

@@ -92,3 +92,14 @@ laws:
       spun = turn_about_z(2 * pi * g / T, direction(points[0, 0], points[0, 1]))
       rotated = turn_about_z(2 * pi * b / T, turn_about_y(pi * (2*a + 1) / (2 * T), spun))
       read[n, o, a, b, g] == weight[o, 0, 0] * rotated[0]
+
+frameworks:
+  s2cnn:
+    name: S2Convolution
+    differences:
+      - Its kernel[c, o, p] is weight[o, c, p] times bandwidth * sqrt(P * C) / S.
+
+figures:
+  - about: One kernel point reads the band-limited signal near its rotated position.
+    values: {N: 1, C: 1, O: 1, P: 1, S: 8, bandwidth: 3}
+    tensors: {points: [[1.2, 0]]}
