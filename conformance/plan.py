@@ -1,9 +1,9 @@
 """The cases of `check`, in order. They depend on the seed, operator, dtype and domain alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import chain, count
+from itertools import chain, combinations, count
 from random import Random
 
 from convspec.conformance.coverage import Coverage, Goal, is_possible
@@ -11,7 +11,7 @@ from convspec.conformance.covering import Covering
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.drafting import SMALL_COST, Draft
-from convspec.conformance.factors import LAYOUT, PROPORTION, Level, domain_factors
+from convspec.conformance.factors import LAYOUT, LEANEST, PROPORTION, Level, domain_factors
 from convspec.conformance.networks import near_network, network
 from convspec.conformance.sizing import CEILING
 from convspec.conformance.solver import Slot, Wish, axis_count, declared, is_extent, is_integer, slots, wish_for
@@ -31,7 +31,9 @@ _WALK_STEPS = 4
 _PLAIN_SHARE = 0.4
 _SHARE_PER_WORKLOAD = 0.05
 _NETWORK_SHARE = 0.2
-_AIMS_AT_A_LIMIT = 3
+_AIMS_AT_A_LIMIT = 5
+_PAST_A_TILE = {2: (17, 33), 3: (9, 17)}
+_SEVERAL = 6
 _WORKLOAD = "(workload)"
 
 # In units of `cost`.
@@ -56,9 +58,8 @@ class _Epoch:
 
     def recipes(self, with_large: bool) -> Iterator[Recipe | None]:
         large, missing = list(_large_targets(self.operator)) if with_large else [], self._missing_goals()
-        deliberate = filter(
-            None, chain(self._fast_paths(), map(self._aimed_at, self._coverage.limits * _AIMS_AT_A_LIMIT))
-        )
+        limits = (self._aimed_at(goal, is_full=True) for goal in self._coverage.limits * _AIMS_AT_A_LIMIT)
+        deliberate = filter(None, chain(self._fast_paths(), self._depthwise(), self._corner_tiles(), limits))
         made = walks = larges = 0
         while made < _EPOCH:
             if large and made >= _LARGE_EVERY * (larges + 1):
@@ -95,25 +96,54 @@ class _Epoch:
             if goal and not goal.is_large and is_possible(self.domain, goal):
                 yield goal
 
-    def _aimed_at(self, goal: Goal) -> Recipe | None:
+    def _aimed_at(self, goal: Goal, is_full: bool = False) -> Recipe | None:
         fixed = {LAYOUT: dict([goal.layout])} if goal.layout else {}
-        recipe = self._draft(self.domain.steered(goal.condition), 0, **fixed).finish()
-        return recipe or self._draft(self.domain).finish()
+        draft = self._draft(self.domain.steered(goal.condition), 0, **fixed)
+        if is_full and self.rng.random() < 0.8:
+            draft.fill_out()
+        return draft.finish() or self._draft(self.domain).finish()
+
+    def _settings(self) -> list[str]:
+        """The attributes that may vary and have a default."""
+        names = (name for name in self.operator.spec.attributes if name in self.domain.keywords)
+        return [name for name in names if not is_extent(self.operator, name)]
+
+    def _plain_but_for(self, names: Iterable[str], kernel: int, **fixed: object) -> Recipe | None:
+        operator = self.operator
+        draft = self._draft(self.domain, 1, **dict.fromkeys(self._settings()), **fixed)
+        draft.fill_out()
+        for name in names:
+            wish = Wish(declared(operator, name).min + self.rng.choice([1, 1, 2]))
+            draft.wishes[name] = (wish,) * axis_count(operator, name)
+        for slot in (slot for slot in slots(operator) if declared(operator, slot[0]).role == "kernel"):
+            wish_for(operator, draft.wishes, slot, Wish(kernel))
+        return draft.finish()
+
+    def _integer_settings(self) -> list[str]:
+        """There are none worth a fast path without a kernel."""
+        has_kernel = any(declared(self.operator, name).role == "kernel" for name, _ in slots(self.operator))
+        return [name for name in self._settings() if has_kernel and is_integer(self.operator, name)]
 
     def _fast_paths(self) -> Iterator[Recipe | None]:
         """Kernels of 1, 3 and 2, with each integer attribute in turn as the only one off its default."""
-        operator, factors = self.operator, domain_factors(self.domain)
-        attributes = [name for name in operator.spec.attributes if name in factors and not is_extent(operator, name)]
-        kernels = [slot for slot in slots(operator) if declared(operator, slot[0]).role == "kernel"]
-        for size in (1, 3, 2) if kernels else ():
-            for name in (name for name in attributes if is_integer(operator, name)):
-                draft = self._draft(self.domain, 1, **dict.fromkeys(attributes))
-                draft.fill_out()
-                draft.wishes[name] = (Wish(declared(operator, name).min + self.rng.choice([1, 1, 2])),) * axis_count(
-                    operator, name
-                )
-                for slot in kernels:
-                    wish_for(operator, draft.wishes, slot, Wish(size))
+        return (self._plain_but_for([name], kernel) for kernel in (1, 3, 2) for name in self._integer_settings())
+
+    def _depthwise(self) -> Iterator[Recipe | None]:
+        """Groups of one channel, with each pair of per-axis attributes off their defaults."""
+        per_axis = [name for name in self._integer_settings() if declared(self.operator, name).per_axis]
+        for count_name in (name for name in self._integer_settings() if name not in per_axis):
+            for pair in combinations(per_axis, min(len(per_axis), 2)):
+                yield self._plain_but_for([count_name, *pair], 3, **{PROPORTION: LEANEST})
+
+    def _corner_tiles(self) -> Iterator[Recipe | None]:
+        """Just past a tile on every axis at once."""
+        operator = self.operator
+        for name in dict.fromkeys(name for name, axis in slots(operator) if axis and is_extent(operator, name)):
+            for size in _PAST_A_TILE[operator.rank] if declared(operator, name).role == "size" else ():
+                draft = self._draft(self.domain, 0, **dict.fromkeys([*self._settings(), PROPORTION]))
+                for axis in range(operator.rank):
+                    draft.keep((name, axis), size + self.rng.choice([2, 3, 4]))
+                draft.values, draft.positions = "dense", "inside"
                 yield draft.finish()
 
     def _walk(self, is_plain: bool) -> Iterator[Recipe]:
@@ -160,6 +190,12 @@ class _Epoch:
                 wish_for(operator, draft.wishes, (name, axis), Wish(self.rng.choice([2, 3]) if axis == slot[1] else 1))
             else:
                 wish_for(operator, draft.wishes, (name, axis), Wish(1, self.rng.choice([0, 1])))
+        if not is_bare:
+            draft.wishes |= dict.fromkeys(operator.optional_inputs, True)
+        for name in (name for name, dimension in operator.spec.dimensions.items() if dimension.min == 0):
+            # One box or edge could miss the far part of a long axis.
+            if name != slot[0] and declared(operator, slot[0]).role == "size":
+                wish_for(operator, draft.wishes, (name, 0), Wish(_SEVERAL))
         draft.keep(slot, size + self.rng.randrange(8))
         draft.values = "positive" if size == LONG_SIZES[1] else self.rng.choice(["dense", "integers", "positive"])
         draft.positions = "inside" if size == LONG_SIZES[2] else self.rng.choice(["inside", "around"])

@@ -1,12 +1,10 @@
-"""Dense convolutions as matrix products over sliding windows."""
-
-from dataclasses import dataclass
-from math import prod
+"""Plain, causal and transposed convolutions."""
 
 import numpy as np
 
 from convspec.backends.geometry import Sizes, uncropped_size, window_counts
-from convspec.backends.numpy.windows import crop, overlap_add, pad, pad_adjoint, windows
+from convspec.backends.numpy.correlation import correlation
+from convspec.backends.numpy.windows import crop, pad, pad_adjoint
 from convspec.spec.precision import Array
 
 
@@ -18,41 +16,6 @@ def add_bias(y: Array, bias: Array | None) -> Array:
 
 def bias_gradient(grad: Array) -> Array:
     return np.asarray(grad.sum(axis=(0, *range(2, grad.ndim))))
-
-
-@dataclass(frozen=True)
-class _Correlation:
-    """An unpadded convolution from a wide tensor to a narrow one, and its two adjoints."""
-
-    weight: Array
-    stride: Sizes
-    dilation: Sizes
-    groups: int
-
-    @property
-    def _matrices(self) -> Array:
-        return self.weight.reshape(self.groups, len(self.weight) // self.groups, -1)
-
-    def _columns(self, wide: Array, counts: Sizes) -> Array:
-        view = windows(wide, self.weight.shape[2:], counts, self.stride, self.dilation)
-        return view.reshape(len(wide), self.groups, self.weight[0].size, prod(counts))
-
-    def _grouped(self, narrow: Array) -> Array:
-        return narrow.reshape(len(narrow), self.groups, len(self.weight) // self.groups, prod(narrow.shape[2:]))
-
-    def apply(self, wide: Array, counts: Sizes | None = None) -> Array:
-        none = (0,) * len(self.stride)
-        counts = counts or window_counts(wide.shape[2:], self.weight.shape[2:], self.stride, none, none, self.dilation)
-        return np.reshape(self._matrices @ self._columns(wide, counts), (len(wide), len(self.weight), *counts))
-
-    def adjoint(self, narrow: Array, size: Sizes) -> Array:
-        columns = self._matrices.mT @ self._grouped(narrow)
-        shape = (len(narrow), self.groups * self.weight.shape[1], *self.weight.shape[2:], *narrow.shape[2:])
-        return overlap_add(columns.reshape(shape), size, self.stride, self.dilation)
-
-    def weight_gradient(self, wide: Array, narrow: Array) -> Array:
-        per_item = self._grouped(narrow) @ self._columns(wide, narrow.shape[2:]).mT
-        return np.reshape(per_item.sum(axis=0), self.weight.shape)
 
 
 def conv(
@@ -67,7 +30,8 @@ def conv(
     padding_mode: str,
 ) -> Array:
     padded = pad(x, padding, padding_end, padding_mode)
-    return add_bias(_Correlation(weight, stride, dilation, groups).apply(padded), bias)
+    counts = window_counts(x.shape[2:], weight.shape[2:], stride, padding, padding_end, dilation)
+    return add_bias(correlation(x, weight, stride, dilation, groups).apply(padded, counts), bias)
 
 
 def conv_backward(
@@ -82,10 +46,10 @@ def conv_backward(
     groups: int,
     padding_mode: str,
 ) -> dict[str, Array]:
-    correlation, padded = _Correlation(weight, stride, dilation, groups), pad(x, padding, padding_end, padding_mode)
+    plan, padded = correlation(x, weight, stride, dilation, groups), pad(x, padding, padding_end, padding_mode)
     return {
-        "x": pad_adjoint(correlation.adjoint(grad, padded.shape[2:]), padding, padding_end, padding_mode),
-        "weight": correlation.weight_gradient(padded, grad),
+        "x": pad_adjoint(plan.adjoint(grad, padded.shape[2:]), padding, padding_end, padding_mode),
+        "weight": plan.weight_gradient(padded, grad),
         "bias": bias_gradient(grad),
     }
 
@@ -97,15 +61,16 @@ def _with_past(x: Array, weight: Array, state: Array | None, dilation: Sizes) ->
 
 
 def causal(x: Array, weight: Array, bias: Array | None, state: Array | None, dilation: Sizes, groups: int) -> Array:
-    return add_bias(_Correlation(weight, (1,), dilation, groups).apply(_with_past(x, weight, state, dilation)), bias)
+    signal = _with_past(x, weight, state, dilation)
+    return add_bias(correlation(x, weight, (1,), dilation, groups).apply(signal, x.shape[2:]), bias)
 
 
 def causal_backward(
     grad: Array, x: Array, weight: Array, bias: Array | None, state: Array | None, dilation: Sizes, groups: int
 ) -> dict[str, Array]:
-    correlation, signal = _Correlation(weight, (1,), dilation, groups), _with_past(x, weight, state, dilation)
-    past, present = np.split(correlation.adjoint(grad, signal.shape[2:]), [-x.shape[2]], axis=2)
-    weight_gradient = correlation.weight_gradient(signal, grad)
+    plan, signal = correlation(x, weight, (1,), dilation, groups), _with_past(x, weight, state, dilation)
+    past, present = np.split(plan.adjoint(grad, signal.shape[2:]), [-x.shape[2]], axis=2)
+    weight_gradient = plan.weight_gradient(signal, grad)
     return {"x": present, "state": past, "weight": weight_gradient, "bias": bias_gradient(grad)}
 
 
@@ -121,7 +86,7 @@ def transposed(
     groups: int,
 ) -> Array:
     size = uncropped_size(x.shape[2:], weight.shape[2:], stride, dilation, output_padding)
-    return add_bias(crop(_Correlation(weight, stride, dilation, groups).adjoint(x, size), padding, padding_end), bias)
+    return add_bias(crop(correlation(x, weight, stride, dilation, groups).adjoint(x, size), padding, padding_end), bias)
 
 
 def transposed_backward(
@@ -136,9 +101,9 @@ def transposed_backward(
     output_padding: Sizes,
     groups: int,
 ) -> dict[str, Array]:
-    correlation, padded = _Correlation(weight, stride, dilation, groups), pad(grad, padding, padding_end)
+    plan, padded = correlation(x, weight, stride, dilation, groups), pad(grad, padding, padding_end)
     return {
-        "x": correlation.apply(padded, x.shape[2:]),
-        "weight": correlation.weight_gradient(padded, x),
+        "x": plan.apply(padded, x.shape[2:]),
+        "weight": plan.weight_gradient(padded, x),
         "bias": bias_gradient(grad),
     }

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from convspec.backends.geometry import Sizes, geometry_along
 from convspec.backends.numpy.convolution import add_bias, bias_gradient, transposed, transposed_backward
+from convspec.backends.numpy.sampling import from_rows, to_rows
 from convspec.spec.precision import Array
 
 
@@ -25,8 +24,7 @@ def decomposed_backward(
 
 
 def _mix(matrix: Array, x: Array) -> Array:
-    mixed = matrix @ x.reshape(*x.shape[:2], x.shape[2] * x.shape[3])
-    return np.reshape(mixed, (len(x), len(matrix), *x.shape[2:]))
+    return from_rows(to_rows(x) @ matrix.T, x.shape[2:])
 
 
 def separable(x: Array, depthwise: Array, pointwise: Array, bias: Array | None, **geometry: Any) -> Array:
@@ -38,5 +36,5 @@ def separable_backward(
 ) -> dict[str, Array]:
     between = transposed(x, depthwise, None, groups=len(depthwise), **geometry)
     first = transposed_backward(_mix(pointwise, grad), x, depthwise, None, groups=len(depthwise), **geometry)
-    by_mix = np.tensordot(between, grad, ((0, 2, 3), (0, 2, 3)))
+    by_mix = to_rows(between).T @ to_rows(grad)
     return {"x": first["x"], "depthwise": first["weight"], "pointwise": by_mix, "bias": bias_gradient(grad)}

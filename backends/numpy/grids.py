@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from convspec.backends.geometry import Sizes
-from convspec.backends.numpy.sampling import Sampler, Taps, cubic_taps, from_rows, linear_taps, nearest_taps, to_rows
+from convspec.backends.numpy.blocks import blocks, by_items
+from convspec.backends.numpy.sampling import (
+    SAMPLE_COST,
+    Sampler,
+    Taps,
+    cubic_taps,
+    from_rows,
+    linear_taps,
+    nearest_taps,
+    to_rows,
+)
 from convspec.spec.precision import Array
 
 
@@ -20,7 +30,7 @@ def _homogeneous_points(size: Sizes, align_corners: bool, dtype: np.dtype[Any]) 
 
 
 def affine_grid(theta: Array, size: Sizes, align_corners: bool) -> Array:
-    grid = _homogeneous_points(size, align_corners, theta.dtype) @ theta.mT
+    grid = _homogeneous_points(size, align_corners, theta.dtype) @ np.ascontiguousarray(theta.mT)
     return np.reshape(grid, (len(theta), *size, len(size)))
 
 
@@ -52,7 +62,7 @@ def _axis_taps(component: Array, length: int, mode: str, padding_mode: str, alig
     else:
         position, direction = _pad_position(position, length, padding_mode, align_corners)
         taps = nearest_taps(position) if mode == "nearest" else linear_taps(position)
-    return replace(taps, slope=taps.slope * direction * scale).zero_outside(length)
+    return replace(taps, gains=(direction, scale)).zero_outside(length)
 
 
 def _sampler(x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool) -> Sampler:
@@ -60,17 +70,27 @@ def _sampler(x: Array, grid: Array, mode: str, padding_mode: str, align_corners:
     taps = [
         _axis_taps(grid[..., -1 - axis], length, mode, padding_mode, align_corners) for axis, length in enumerate(size)
     ]
-    return Sampler(taps, size, np.arange(len(x)).repeat(prod(grid.shape[1:-1])), len(x))
+    return Sampler(taps, size, np.arange(len(x), dtype=np.int32).repeat(prod(grid.shape[1:-1])), len(x))
 
 
-def grid_sample(x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool) -> Array:
-    return from_rows(_sampler(x, grid, mode, padding_mode, align_corners).matrix() @ to_rows(x), grid.shape[1:-1])
+def grid_sample(x: Array, grid: Array, **options: Any) -> Array:
+    return np.asarray(by_items(_sample, {"x": x, "grid": grid}, SAMPLE_COST * prod(grid.shape[1:-1]), **options))
 
 
-def grid_sample_backward(
-    grad: Array, x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool
-) -> dict[str, Array]:
-    sampler, grad_rows = _sampler(x, grid, mode, padding_mode, align_corners), to_rows(grad)
+def grid_sample_backward(grad: Array, x: Array, grid: Array, **options: Any) -> dict[str, Array]:
+    batched = {"grad": grad, "x": x, "grid": grid}
+    return dict(by_items(_sample_backward, batched, SAMPLE_COST * prod(grid.shape[1:-1]), **options))
+
+
+def _sample(x: Array, grid: Array, **options: Any) -> Array:
+    rows, y = to_rows(x), np.empty((*grid.shape[:-1], x.shape[1]), x.dtype)
+    for part in blocks(grid.shape[1], SAMPLE_COST * len(x) * prod(grid.shape[2:-1])):
+        y[:, part] = (_sampler(x, grid[:, part], **options).matrix() @ rows).reshape(y[:, part].shape)
+    return np.moveaxis(y, -1, 1)
+
+
+def _sample_backward(grad: Array, x: Array, grid: Array, **options: Any) -> dict[str, Array]:
+    sampler, grad_rows = _sampler(x, grid, **options), to_rows(grad)
     return {
         "x": from_rows(sampler.matrix().T @ grad_rows, x.shape[2:]),
         "grid": sampler.position_gradient(to_rows(x), grad_rows)[::-1].T.reshape(grid.shape),

@@ -1,10 +1,12 @@
 """Max pooling."""
 
+from collections.abc import Iterator
 from math import prod
 
 import numpy as np
 
 from convspec.backends.geometry import Sizes, pooled_size
+from convspec.backends.numpy.blocks import blocks, first_largest
 from convspec.spec.precision import Array
 
 
@@ -20,22 +22,28 @@ def _window_positions(
     return positions
 
 
-def max_pool(
-    x: Array, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
-) -> tuple[Array, Array]:
-    size = x.shape[2:]
-    counts = pooled_size(size, kernel_size, stride, padding, dilation, ceil_mode)
-    positions = _window_positions(size, counts, kernel_size, stride, padding, dilation)
-    planes = x.reshape(-1, prod(size))
-    indices = positions[np.arange(len(positions)), planes.take(positions, axis=1).argmax(axis=2)]
-    shape = x.shape[:2] + counts
-    return np.take_along_axis(planes, indices, axis=1).reshape(shape), indices.reshape(shape)
+def _maxima(x: Array, counts: Sizes, **geometry: Sizes) -> Iterator[tuple[slice, Array, Array]]:
+    """A few planes at a time: their maxima, and where those lie."""
+    positions, planes = _window_positions(x.shape[2:], counts, **geometry), x.reshape(-1, prod(x.shape[2:]))
+    by_tap, starts = np.ascontiguousarray(positions.T), np.arange(0, positions.size, positions.shape[1])
+    for part in blocks(len(planes), positions.size):
+        largest, tap = first_largest(planes[part].take(by_tap, axis=1, mode="wrap").swapaxes(0, 1))
+        yield part, largest, positions.take(tap + starts, mode="wrap")
+
+
+def max_pool(x: Array, kernel_size: Sizes, ceil_mode: bool, **geometry: Sizes) -> tuple[Array, Array]:
+    counts = pooled_size(x.shape[2:], kernel_size, ceil_mode=ceil_mode, **geometry)
+    y, indices = (np.empty((prod(x.shape[:2]), prod(counts)), dtype) for dtype in (x.dtype, np.int64))
+    for part, largest, where in _maxima(x, counts, kernel=kernel_size, **geometry):
+        y[part], indices[part] = largest, where
+    return y.reshape(x.shape[:2] + counts), indices.reshape(x.shape[:2] + counts)
 
 
 def max_pool_backward(
-    grad: Array, x: Array, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+    grad: Array, x: Array, kernel_size: Sizes, ceil_mode: bool, **geometry: Sizes
 ) -> dict[str, Array]:
-    _, indices = max_pool(x, kernel_size, stride, padding, dilation, ceil_mode)
-    plane_starts = np.arange(0, x.size, prod(x.shape[2:]))[:, None]
-    targets = indices.reshape(-1, prod(indices.shape[2:])) + plane_starts
-    return {"x": np.bincount(targets.reshape(-1), grad.reshape(-1), x.size).reshape(x.shape).astype(x.dtype)}
+    dx, grads = np.zeros((prod(x.shape[:2]), prod(x.shape[2:])), x.dtype), grad.reshape(-1, prod(grad.shape[2:]))
+    for part, _, where in _maxima(x, grad.shape[2:], kernel=kernel_size, **geometry):
+        where += np.arange(len(where))[:, None] * dx.shape[1]
+        np.add.at(dx[part].reshape(-1), where.reshape(-1), grads[part].reshape(-1))
+    return {"x": dx.reshape(x.shape)}

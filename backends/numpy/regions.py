@@ -19,7 +19,7 @@ def _bin_taps(position: Array, share: Array, length: int, bins: Sizes) -> Taps:
     def for_each_bin(part: Array) -> Array:
         return np.broadcast_to(part, (*shape[:2], *bins)).reshape(2 * len(position), prod(bins))
 
-    index, weight, slope = (part.reshape(shape) for part in (taps.index, taps.weight, taps.slope))
+    index, weight, slope = (part.reshape(shape) for part in (taps.index, taps.weight, taps.slopes))
     return Taps(for_each_bin(index), for_each_bin(weight * share), for_each_bin(slope * share))
 
 

@@ -1,11 +1,13 @@
 """Resizing as one sparse product for each axis, and rearrangements that only move values."""
 
+from collections.abc import Iterator
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from convspec.backends.geometry import Sizes, as_blocks, nearest_map, resize_map
+from convspec.backends.numpy.blocks import blocks
 from convspec.backends.numpy.sampling import Sampler, cubic_taps, linear_taps, nearest_taps
 from convspec.spec.precision import Array
 
@@ -61,11 +63,22 @@ def _by_plane(x: Array) -> Array:
     return x.reshape(-1, prod(x.shape[2:]))
 
 
+def _flat_indices(indices: Array, output_size: Sizes) -> Iterator[tuple[slice, Array]]:
+    """A few planes at a time, counted through those planes."""
+    planes = _by_plane(indices)
+    for part in blocks(len(planes), 4 * planes.shape[1]):
+        yield part, planes[part] + np.arange(part.stop - part.start)[:, None] * prod(output_size)
+
+
 def max_unpool(x: Array, indices: Array, output_size: Sizes) -> Array:
-    y = np.zeros(x.shape[:2] + output_size, x.dtype)
-    np.put_along_axis(_by_plane(y), _by_plane(indices), _by_plane(x), axis=1)
+    y, values = np.zeros(x.shape[:2] + output_size, x.dtype), _by_plane(x)
+    for part, flat in _flat_indices(indices, output_size):
+        _by_plane(y)[part].reshape(-1)[flat.reshape(-1)] = values[part].reshape(-1)
     return y
 
 
 def max_unpool_backward(grad: Array, x: Array, indices: Array, output_size: Sizes) -> dict[str, Array]:
-    return {"x": np.take_along_axis(_by_plane(grad), _by_plane(indices), axis=1).reshape(x.shape)}
+    dx, grads = np.empty(x.shape, x.dtype), _by_plane(grad)
+    for part, flat in _flat_indices(indices, output_size):
+        grads[part].take(flat, out=_by_plane(dx)[part], mode="wrap")
+    return {"x": dx}

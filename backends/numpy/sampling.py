@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from math import prod
 from typing import Any
 
@@ -11,6 +12,12 @@ from scipy.sparse import csr_array
 from convspec.backends.geometry import Sizes
 from convspec.spec.precision import Array
 
+SAMPLE_COST = 8
+"""About the elements that a sampler holds at once for each sample."""
+_NEAR = 2**30
+_FEW_TAPS = 8
+_LONG_ROW = 16
+
 
 @dataclass(frozen=True)
 class Taps:
@@ -19,21 +26,31 @@ class Taps:
     index: Array
     weight: Array
     slope: Array
-    """The weight's derivative by the position."""
+    gains: tuple[Any, ...] = ()
+    """Factors of the slope, which only a backward pass multiplies out."""
+
+    @property
+    def slopes(self) -> Array:
+        """The weight's derivative by the position."""
+        return np.asarray(reduce(np.multiply, self.gains, self.slope))
 
     def zero_outside(self, length: int) -> "Taps":
-        inside = (self.index >= 0) & (self.index < length)
-        return Taps(self.index * inside, self.weight * inside, self.slope * inside)
+        index = self.repeat_edge(length).index
+        inside = index == self.index
+        return Taps(index, self.weight * inside, self.slope, (*self.gains, inside))
 
     def repeat_edge(self, length: int) -> "Taps":
-        return replace(self, index=np.clip(self.index, 0, length - 1))
+        return replace(self, index=self.index.clip(self.index.dtype.type(0), self.index.dtype.type(length - 1)))
 
 
 def _split(position: Array) -> tuple[Array, Array]:
-    # The limit only keeps far-away and non-finite positions within int64.
-    position = np.fmin(np.fmax(position.reshape(-1), -(2.0**60)), 2.0**60)
+    position = position.reshape(-1)
+    is_near = not position.size or -_NEAR < position.min() <= position.max() < _NEAR
+    if not is_near:
+        # The limit only keeps far-away and non-finite positions within int64.
+        position = np.fmin(np.fmax(position, -(2.0**60)), 2.0**60)
     whole = np.floor(position)
-    return whole.astype(np.intp), position - whole
+    return whole.astype(np.int32 if is_near else np.int64), position - whole
 
 
 def nearest_taps(position: Array) -> Taps:
@@ -44,7 +61,10 @@ def nearest_taps(position: Array) -> Taps:
 def linear_taps(position: Array) -> Taps:
     whole, fraction = _split(position)
     slope = np.broadcast_to(np.array([[-1], [1]], fraction.dtype), (2, len(whole)))
-    return Taps(whole + np.arange(2)[:, None], np.stack([1 - fraction, fraction]), slope)
+    weight = np.empty(slope.shape, fraction.dtype)
+    np.subtract(1, fraction, out=weight[0])
+    weight[1] = fraction
+    return Taps(whole + np.arange(2, dtype=whole.dtype)[:, None], weight, slope)
 
 
 def cubic_taps(position: Array) -> Taps:
@@ -69,27 +89,48 @@ class Sampler:
     """Samples a stack of `images` planes; `image` says which plane each sample reads."""
 
     def __init__(self, taps: Sequence[Taps], size: Sizes, image: Array, images: int) -> None:
-        self._taps = taps
-        self._shape = (len(image), images * prod(size))
-        pixels = image[None]
-        for along, length in zip(taps, size):
-            pixels = self._outer(np.add, pixels * length, along.index)
-        self._pixels = pixels.T.reshape(-1)
-        self._row_starts = np.arange(len(image) + 1) * len(pixels)
-
-    @staticmethod
-    def _outer(combine: np.ufunc, left: Array, right: Array) -> Array:
-        return np.reshape(combine(left[:, None], right[None]), (len(left) * len(right), right.shape[1]))
+        self._taps, self._width, per_sample = taps, images * prod(size), prod(len(along.index) for along in taps)
+        kind = np.int32 if max(self._width, len(image) * per_sample) < 2**31 else np.int64
+        parts = [along.index.astype(kind, copy=False) * prod(size[axis + 1 :]) for axis, along in enumerate(taps)]
+        parts[0] += image.astype(kind, copy=False) * prod(size)
+        self._pixels = _for_every_tap(np.add, parts)
+        self._row_starts = np.arange(0, self._pixels.size + 1, per_sample, kind)
 
     def matrix(self, scale: Array | None = None, slope_axis: int | None = None) -> Any:
         """Maps pixel rows to samples or, with `slope_axis`, to their slopes along that axis."""
-        weights, *rest = (along.slope if axis == slope_axis else along.weight for axis, along in enumerate(self._taps))
+        parts = [along.slopes if axis == slope_axis else along.weight for axis, along in enumerate(self._taps)]
         if scale is not None:
-            weights = weights * scale
-        for more in rest:
-            weights = self._outer(np.multiply, weights, more)
-        return csr_array((weights.T.reshape(-1), self._pixels, self._row_starts), self._shape)
+            parts[0] = parts[0] * scale
+        entries = _for_every_tap(np.multiply, parts), self._pixels, self._row_starts
+        return csr_array(entries, (len(self._row_starts) - 1, self._width))
 
     def position_gradient(self, rows: Array, grad_rows: Array) -> Array:
         """The gradient by each sample's position, with shape (axes, samples)."""
-        return np.stack([np.vecdot(self.matrix(slope_axis=axis) @ rows, grad_rows) for axis in range(len(self._taps))])
+        return np.stack([row_dots(self.matrix(slope_axis=axis) @ rows, grad_rows) for axis in range(len(self._taps))])
+
+
+def row_dots(first: Array, second: Array) -> Array:
+    """np.vecdot pays a call for each row."""
+    if first.shape[1] == 1:
+        return np.asarray(first[:, 0] * second[:, 0])
+    if first.shape[1] < _LONG_ROW:
+        return np.asarray((first * second) @ np.ones(first.shape[1], first.dtype))
+    return np.asarray(np.einsum("sc,sc->s", first, second))
+
+
+def _for_every_tap(combine: np.ufunc, parts: list[Array]) -> Array:
+    """Combines one row of each axis's (taps, samples) in every way, and lists the results sample by sample."""
+    *outer, last = parts
+    if not outer:
+        return last.T.reshape(-1)
+    first, samples = outer[0], last.shape[1]
+    for more in outer[1:]:
+        first = combine(first[:, None], more).reshape(len(first) * len(more), samples)
+    result = np.empty((samples, len(first), len(last)), np.result_type(first, last))
+    if len(first) * len(last) > _FEW_TAPS:
+        result[...] = np.moveaxis(combine(first[:, None], last), -1, 0)
+    else:
+        # Left to itself, NumPy would make the few taps its inner loop.
+        for row, column in np.ndindex(result.shape[1:]):
+            combine(first[row], last[column], out=result[:, row, column])
+    return result.reshape(-1)

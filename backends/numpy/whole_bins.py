@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from convspec.backends.geometry import Sizes
+from convspec.backends.numpy.blocks import blocks, first_largest
 from convspec.backends.numpy.boxes import bin_numbers, corners, images_of, round_half_away
 from convspec.backends.numpy.sampling import from_rows, to_rows
 from convspec.spec.precision import Array
@@ -36,26 +37,33 @@ class _Bins:
         self.images = images_of(rois).repeat(prod(output_size))[self.owners]
         self.pixels = (starts[0][self.owners] + row) * x.shape[3] + starts[1][self.owners] + column
 
-    def by_area(self, plane: int) -> Iterator[tuple[Array, Array]]:
+    def by_area(self, plane: int, channels: int) -> Iterator[tuple[Array, Array]]:
         """Bins of one area at a time, with their rows of a channels-last tensor as (area, bins)."""
         rows = self.images * plane + self.pixels
         for area in np.unique(self.areas[self.areas > 0]):
             bins = np.flatnonzero(self.areas == area)
-            yield bins, rows[self.firsts[bins] + np.arange(area)[:, None]]
+            for part in blocks(len(bins), area * channels):
+                yield bins[part], rows[self.firsts[bins[part]] + np.arange(area)[:, None]]
+
+
+def _pooled_bins(x: Array, rois: Array, output_size: Sizes, spatial_scale: float) -> Iterator[tuple[Array, Array]]:
+    return _Bins(x, rois, output_size, spatial_scale, is_inclusive=True).by_area(prod(x.shape[2:]), x.shape[1])
 
 
 def roi_pool(x: Array, rois: Array, output_size: Sizes, spatial_scale: float) -> Array:
     rows, y = to_rows(x), np.zeros((len(rois) * prod(output_size), x.shape[1]), x.dtype)
-    for bins, sources in _Bins(x, rois, output_size, spatial_scale, is_inclusive=True).by_area(prod(x.shape[2:])):
-        y[bins] = rows[sources].max(axis=0)
+    for bins, sources in _pooled_bins(x, rois, output_size, spatial_scale):
+        y[bins] = rows.take(sources, axis=0).max(axis=0)
     return from_rows(y, output_size)
 
 
 def roi_pool_backward(grad: Array, x: Array, rois: Array, output_size: Sizes, spatial_scale: float) -> dict[str, Array]:
     rows, grad_rows, dx = to_rows(x), to_rows(grad), np.zeros(x.size, x.dtype)
-    for bins, sources in _Bins(x, rois, output_size, spatial_scale, is_inclusive=True).by_area(prod(x.shape[2:])):
-        winners = sources[rows[sources].argmax(axis=0), np.arange(len(bins))[:, None]]
-        np.add.at(dx, (winners * x.shape[1] + np.arange(x.shape[1])).reshape(-1), grad_rows[bins].reshape(-1))
+    for bins, sources in _pooled_bins(x, rois, output_size, spatial_scale):
+        _, tap = first_largest(rows.take(sources, axis=0))
+        winners = (sources.T * x.shape[1]).take(tap + np.arange(0, sources.size, len(sources))[:, None])
+        winners += np.arange(x.shape[1])
+        np.add.at(dx, winners.reshape(-1), grad_rows.take(bins, axis=0).reshape(-1))
     return {"x": from_rows(dx.reshape(rows.shape), x.shape[2:])}
 
 

@@ -43,14 +43,12 @@ def windows(x: Array, kernel: Sizes, counts: Sizes, stride: Sizes, dilation: Siz
     return as_strided(x, x.shape[:2] + kernel + counts, (*x.strides[:2], *steps))
 
 
-def overlap_add(columns: Array, size: Sizes, stride: Sizes, dilation: Sizes) -> Array:
+def overlap_add(columns: Array, canvas: Array, stride: Sizes, dilation: Sizes) -> None:
     """The adjoint of `windows`."""
-    kernel, counts = columns.shape[2 : 2 + len(size)], columns.shape[2 + len(size) :]
-    canvas = np.zeros(columns.shape[:2] + size, columns.dtype)
+    kernel, counts = columns.shape[2 : canvas.ndim], columns.shape[canvas.ndim :]
     view = windows(canvas, kernel, counts, stride, dilation)
     # No two elements of one tap, or of one window, coincide; loop over whichever is fewer.
     by_tap = prod(kernel) <= prod(counts)
     for index in np.ndindex(kernel if by_tap else counts):
         part = (slice(None), slice(None), *index) if by_tap else (..., *index)
         view[part] += columns[part]
-    return canvas

@@ -1,4 +1,4 @@
-# Faults in PyTorch 2.14 and torchvision 0.29 on the CPU. tests/test_torch_faults.py works out an example of each.
+# Faults in PyTorch 2.14 and torchvision 0.29 on the CPU. docs/faults.md has an example of each.
 
 - op: conv
   backend: torch:cpu
@@ -120,3 +120,70 @@
   dtype: [float16, bfloat16]
   kind: value
   reason: Bin edges and the sum over boxes are computed in 16 bits, so 2,100 ones add up to 2,048 in float16.
+
+- op: [conv2d, conv3d, conv_transpose2d, conv_transpose3d]
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: value
+  tensor: dweight
+  when: any(min(padding, padding_end) > 0) and max(weight.shape[0] // groups, weight.shape[1]) >= 16
+  reason: With AVX-512, the weight gradient of a padded convolution multiplies memory outside its tensors by zero.
+
+- op: roi_pool
+  backend: torch
+  kind: value
+  when: largest(x) > 3.4028234e38
+  reason: The maximum starts from the lowest float32, so a bin with nothing above that gives it.
+
+# The rest show only with --strict.
+
+- op: [resize, roi_pool, ps_roi_pool]
+  backend: torch
+  demand: exact
+  kind: value
+  reason: A quotient of sizes is rounded, so a position exactly on a pixel's edge can fall to the wrong side.
+
+- op: max_pool3d
+  backend: torch:cpu
+  kind: value
+  tensor: [indices, dx]
+  when: layout(x) != "contiguous" and largest(x) > 1e308
+  reason: On channels-last data, a window of -inf gets an index that leaves out its depth.
+
+- op: affine_grid
+  backend: torch
+  kind: exception
+  when: N == 0
+  reason: An empty batch is refused.
+
+- op: depth_to_space
+  backend: torch
+  kind: exception
+  tensor: gradients
+  when: N == 0
+  reason: The gradient of an empty batch has the wrong shape.
+
+- op: [grid_sample, spatial_transform2d, deform_resample2d, irregular_conv2d, deform_roi_pool, deform_ps_roi_pool]
+  backend: torch:cpu
+  demand: survive
+  kind: crash
+  tensor: gradients
+  reason: grid_sample's backward pass uses a NaN position as an index.
+
+- op: [deform_conv2d, roi_align, roi_pool, ps_roi_pool]
+  backend: torch:cpu
+  demand: survive
+  kind: [crash, timeout]
+  reason: torchvision uses a NaN or infinite offset or corner as an index.
+
+- op: [deform_conv2d, roi_align, roi_pool, ps_roi_pool]
+  backend: torch:cpu
+  demand: refuse
+  kind: crash
+  reason: torchvision divides by a stride or output size of 0, and does not check a box's batch index.
+
+- op: all
+  backend: torch
+  demand: refuse
+  kind: accepted
+  reason: This backend adds no validation, and PyTorch takes some calls that the spec does not.

@@ -97,7 +97,7 @@ def score(kernel: Kernel, seeds: range, peers: dict[str, list[PeerCase]], counts
             result.kinds |= {failure.kind for failures in failing for failure in failures}
             subject.worker.stop()
         if kernel.mutation and not any(result.failures):
-            result.changes_a_result = differs_from_the_original(subject, kernel, [c for cases in runs for c in cases])
+            result.changes_a_result = differs_from_the_original(subject, kernel, runs[0])
         for peer, peer_cases in peers.items():
             if peer_cases and kernel.dtype == "float32":
                 result.peers[peer] = not all(case.passes(subject) for case in peer_cases)

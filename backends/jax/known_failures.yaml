@@ -1,0 +1,30 @@
+# Faults in JAX 0.10 on the CPU. docs/faults.md has an example of each.
+
+- op: [conv, causal_conv1d, conv_transpose]
+  kind: value
+  tensor: dweight
+  when: max(weight.shape[:2]) > 32768
+  reason: The weight gradient is left unwritten when there are very many output channels.
+
+- op: grid_sample
+  kind: value
+  when: padding_mode != "zeros" and (largest(grid) + 1) / 2 * max(L) >= 2147483647
+  reason: A position past 2^31 overflows an int, so its second tap lands at the other end of the axis.
+
+# The rest show only with --strict.
+
+- op: max_pool
+  kind: value
+  tensor: dx
+  when: largest(x) > 1e308 and (any(padding > 0) or ceil_mode)
+  reason: Padding ties with -inf, and takes its gradient.
+
+- op: resize
+  demand: exact
+  kind: value
+  reason: A quotient of sizes is rounded, so a position exactly on a pixel's edge can fall to the wrong side.
+
+- op: all
+  demand: refuse
+  kind: accepted
+  reason: This backend adds no validation, and JAX takes some calls that the spec does not.
