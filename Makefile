@@ -5,7 +5,7 @@ LINKS := build/links/convspec
 WHEELS ?= wheels
 OUT ?= build/gpu
 
-.PHONY: check test lint gpu schema links
+.PHONY: check test lint gpu docs speed links
 
 # Runs the built-in backends against the spec and each other.
 check: $(INSTALLED)
@@ -18,16 +18,23 @@ lint: $(INSTALLED) links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --strict examples benchmarks
+	$(BIN)/mypy --strict examples benchmarks docs/hooks.py
 
 # Needs no network and installs nothing: PYTHON must have CuPy and PyTorch, and WHEELS any other missing package.
 gpu: links
 	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install -qU --no-index --no-deps --target build/site $(WHEELS)/*.whl)
 	PYTHONPATH=$(CURDIR)/build/links:$(CURDIR)/build/site:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py --out $(OUT) $(GPU_ARGS)
 
-schema: $(INSTALLED)
+# Rewrites what is generated from the specs, and builds the site.
+docs: $(INSTALLED)
 	$(BIN)/python -c 'import json, convspec.spec.schema as s; print(json.dumps(s.SpecFile.model_json_schema(), indent=1))' \
 		> docs/spec.schema.json
+	rm -rf docs/operators && $(BIN)/convspec docs --out docs/operators
+	$(BIN)/mkdocs build --strict --quiet
+
+# Every CPU row of the speed targets.
+speed: $(INSTALLED)
+	$(BIN)/python benchmarks/speed.py
 
 # The package as an importable tree, for mypy and for running without an install.
 links:

@@ -8,12 +8,13 @@ import sys
 from pathlib import Path
 from time import monotonic
 
+from speed import CUDA_ROWS, print_rows
+
 from convspec import ConvspecError, bench, check
 from convspec.conformance.output.terminal import output_console, say, show_report
 from convspec.spec.catalog import built_in
 
 SANITIZER_SECONDS = 150
-TIMED_DTYPES = ("float32", "float16")
 # Each job holds two CUDA contexts and about two cores.
 MOST_JOBS = 8
 
@@ -52,7 +53,7 @@ def main() -> int:
     report = check(options.backends, ops=options.op or (), cases=options.cases, timeout=120, jobs=jobs)
     code = sanitizer.wait() if sanitizer else None
     # One call at a time, once the card is otherwise idle.
-    timed = bench(options.backends, ops=options.op or (), dtypes=TIMED_DTYPES, cases=1, timeout=120)
+    timed = bench(options.backends, ops=options.op or (), dtypes="float32", cases=1, timeout=120)
     report.timings, report.peaks, report.baseline = timed.timings, timed.peaks, timed.baseline
 
     verdicts = {None: "not installed", 0: "no errors", 124: "did not finish"}
@@ -60,6 +61,7 @@ def main() -> int:
     report.backends[0].notes += [*facts, f"the whole run took {monotonic() - start:.0f} s"]
     report.write_json(options.out / "report.json")
     show_report(output_console(), report)
+    print_rows(report, CUDA_ROWS, options.backends[0])
     return report.exit_code or (0 if code == 0 else 2 if code in verdicts else 1)
 
 

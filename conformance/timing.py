@@ -19,7 +19,7 @@ from convspec.conformance.sampling import Sample, sample_of
 from convspec.conformance.solver import solve, wishes_for
 from convspec.conformance.subject import Subject, Trial
 from convspec.spec.evaluation import count_terms
-from convspec.spec.operator import Operator
+from convspec.spec.operator import Call, Operator
 from convspec.spec.precision import PRECISIONS
 from convspec.spec.schema import Workload
 
@@ -57,6 +57,10 @@ class Load:
         return forward + with_backward * (inputs + gradients)
 
 
+def load_of(call: Call, workload: Workload, dtype: str) -> Load:
+    return _load(call.operator, tuple(call.variables.items()), call.given, tuple(workload.within.items()), dtype)
+
+
 @lru_cache(maxsize=1)
 def _load(operator: Operator, variables: Items, given: frozenset[str], within: Items, dtype: str) -> Load:
     case, rng = (
@@ -89,8 +93,7 @@ class Timer:
         if self._is_both and not (domain.operator.spec.gradients and self._subject.may_have_gradients(timing.op)):
             timing.note = "forward only"
         elif call := stated if timing.is_as_stated else solve(domain, wishes):
-            variables, within = tuple(call.variables.items()), tuple(workload.within.items())
-            load = _load(domain.operator, variables, call.given, within, timing.dtype)
+            load = load_of(call, workload, timing.dtype)
             timing.shapes = {name: tensor.shape for name, tensor in load.case.inputs.items()}
             self._measure(load, seconds)
         else:

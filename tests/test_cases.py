@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from itertools import islice
+from math import prod
 
 import numpy as np
 import pytest
@@ -15,7 +16,6 @@ from convspec.backends.arrays import NumpyArrays
 from convspec.backends.layouts import LAYOUTS, lay_out
 from convspec.conformance.domain import Domain
 from convspec.conformance.plan import planned
-from convspec.conformance.sizing import cost
 from convspec.spec.catalog import built_in, operator_named
 from convspec.spec.precision import PRECISIONS
 from convspec.spec.syntax import Place
@@ -63,7 +63,8 @@ def test_supports_steers_generation(supports, holds):
 
 def test_large_minimum_sizes_keep_cases_within_memory():
     drawn = calls("conv2d", "C % 64 == 0 and O % 64 == 0 and K == 3 and L >= 32", count=200)
-    assert max(map(cost, drawn)) < 10_000_000 and len({call.values["L"] for call in drawn}) > 10
+    assert max(prod(shape) for call in drawn for shape in call.shapes.values()) < 1_000_000
+    assert len({call.values["L"] for call in drawn}) > 10
 
 
 def test_long_axes_meet_kernels_that_span_a_chunk_edge():

@@ -38,7 +38,7 @@ def test_without_a_backend_the_built_in_ones_run(cli, tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     assert result.returncode == 0 and "GFLOP/s" in result.stdout
     assert {"numpy", "torch"} <= {entry["backend"].partition(":")[0] for entry in report["results"]}
-    assert all(entry["benchmark"]["gflops"] > 0 for entry in report["results"])
+    assert len(report["timings"]) == len(report["results"]) and all(entry["gflops"] > 0 for entry in report["timings"])
     assert all(f"{name} cannot run here" in result.stdout for name in report["unavailable"])
 
 
@@ -62,11 +62,18 @@ def test_list_and_show(cli):
         (["check", "torch:gpu"], "cannot use the device 'gpu'"),
         (["check", "numpy", "--op=con2d"], "Did you mean 'conv2d'?"),
         (["check", "numpy", "--dtype=half"], "Choose from: float64, float32, tf32"),
-        (["check", "numpy", "--cases=0"], "cases must be at least 1"),
-        (["check", "numpy", "--timeout=nan"], "timeout must be above 0"),
+        (["check", "numpy", "--cases=0"], "cases should be greater than or equal to 1"),
+        (["check", "numpy", "--timeout=nan"], "timeout should be a finite number"),
         (["check", "numpy", "--known=none.yaml"], "none.yaml: No such file"),
         (["check", "numpy", "--json=no/report.json"], "is not a writable folder"),
         (["check", "numpy", "--case=1"], "--cases"),
+        (["check", "numpy", "--shard=0/2"], "shard should look like 1/4"),
+        (["check", "onnxruntime:tpu"], "has no provider 'tpu'"),
+        (["fuzz", "numpy", "--time=soon"], "time should look like 90s"),
+        (["bench", "numpy", "--baseline=torch"], "is not among the backends named"),
+        (["export", "--op=conv1d", "--out=cases", "--supports=K < 0"], "no valid case"),
+        (["new", "kernel.py", "--op=conv1d", "--arrays=tensorflow"], "Choose from: numpy"),
+        (["replay", "none.json"], "none.json: No such file"),
         (["show", "pool"], "unknown operator 'pool'"),
     ],
 )

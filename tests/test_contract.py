@@ -29,7 +29,7 @@ def test_misspelt_names_are_pointed_out(backend):
 
 def test_kwargs_names_every_keyword(backend):
     path = backend("def conv1d(x, w, **options): return right.conv1d(x, w, **options | {'padding_mode': 'zeros'})")
-    assert only(check(path, cases=40)).findings[0].case.attributes["padding_mode"] != "zeros"
+    assert only(check(path, cases=40)).findings[0].case.variables["padding_mode"] != "zeros"
 
 
 def test_declined_cases_are_replaced(backend):

@@ -161,7 +161,7 @@ def test_indexing_past_two_to_the_31():
 def test_reports_label_emulation_and_give_no_timings():
     report = check("cupy:emulated", ops="affine_grid2d", dtypes="float32", cases=3, bench=True)
     assert report.ok and report.backends[0].emulated
-    assert report.results[0].benchmark is None and report.results[0].backend_seconds is None
+    assert not report.timings and report.results[0].backend_seconds is None
 
 
 @pytest.mark.parametrize(

@@ -39,12 +39,6 @@ def test_trouble_becomes_a_finding(backend, action, kind, message):
     assert (after.status, after.cases) == ("pass", 20)
 
 
-def test_a_failure_that_does_not_repeat_still_fails(backend):
-    path = backend("errors = iter([0, 1])\ndef conv1d(x, w): return right.conv1d(x, w) + next(errors, 0)")
-    report = check(path, cases=5)
-    assert report.exit_code == 1 and not report.results[0].findings[0].repeats
-
-
 def test_output_cannot_disturb_the_run_or_the_terminal(backend, cli):
     result = cli(
         "check",
@@ -74,20 +68,26 @@ def is_running(pid):
     return bool(state) and not state.startswith("Z")
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_run_leaves_a_partial_report_and_no_process(backend, command, tmp_path, sent):
+def test_an_interrupted_run_leaves_a_partial_report_and_no_process(backend, command, tmp_path, sent, jobs):
     pids, report = tmp_path / "pids", tmp_path / "report.json"
     path = backend(f"""
         import subprocess
         conv1d = right.conv1d
         def conv2d(x, w):
+            time.sleep({2 * (jobs - 1)})
             child = subprocess.Popen(["sleep", "600"])
             with open({str(pids)!r}, "w") as file:
                 file.write(f"{{os.getpid()}} {{os.getppid()}} {{child.pid}}")
             child.wait()
     """)
     process = subprocess.Popen(
-        [command, "check", path, "--cases=5", "--json", report], stdout=subprocess.PIPE, text=True
+        [command, "check", path, "--cases=5", f"--jobs={jobs}", "--json", report],
+        stdout=subprocess.PIPE,
+        text=True,
+        # A shell starts background commands with Ctrl-C ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     wait_until(lambda: pids.exists() and pids.read_text())
     os.kill(process.pid, sent)

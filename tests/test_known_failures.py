@@ -24,7 +24,7 @@ def test_a_known_failure_is_shown_but_does_not_fail(run):
 def test_the_rest_of_the_operator_is_still_tested(run):
     report = run("- {op: conv1d, when: groups > 1, reason: r}", error="(groups > 1 or stride[0] > 1)")
     (new,) = (finding for finding in report.results[0].findings if finding.known is None)
-    assert (report.exit_code, new.case.attributes["groups"], new.case.attributes["stride"]) == (1, 1, (2,))
+    assert (report.exit_code, new.case.variables["groups"], new.case.variables["stride"]) == (1, 1, (2,))
 
 
 @pytest.mark.parametrize("narrowing", ["dtype: float16", "kind: crash", "tensor: dx", "backend: torch"])

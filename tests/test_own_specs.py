@@ -52,7 +52,7 @@ def test_a_law_finds_a_fault_in_the_operator_that_has_it(backend):
     """)
     conv, deformable = check(path, cases=5).results
     assert (conv.status, conv.findings[0].case.op, deformable.status) == ("fail", "conv2d", "pass")
-    assert deformable.laws == {"zero_offsets_give_conv": 0}
+    assert [call.op for call in conv.findings[0].earlier] == ["deform_conv2d"]
 
 
 def test_lint_passes_the_example(cli):

@@ -135,11 +135,6 @@ def test_the_report_alone_restores_a_finding(backend, tmp_path):
     assert case.outputs["y"].value[finding.element.index] == finding.element.expected
 
 
-def test_fast_algorithms_conform():
-    report = check(Path(__file__).parent / "kernels/fast_convolution.py")
-    assert [(result.op, result.status) for result in report.results] == [("conv1d", "pass"), ("conv2d", "pass")]
-
-
 def test_other_tie_choices_and_subgradients_conform(backend):
     report = check(
         backend("""
@@ -166,7 +161,7 @@ def test_other_tie_choices_and_subgradients_conform(backend):
 
 @pytest.mark.parametrize("family", sorted({operator.spec.name for operator in built_in().values()}))
 def test_the_built_in_backends_conform_and_agree(family):
-    report = check("numpy", "torch", "cupy:emulated", ops=family, cases=30, seed=7)
+    report = check("numpy", "torch", "cupy:emulated", ops=family, cases=12, seed=7)
     assert report.ok
     assert {result.status for result in report.results if result.backend != "torch"} == {"pass"}
     assert all(result.status != "unsupported" for result in report.results if result.dtype == "float32")

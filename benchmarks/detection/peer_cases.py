@@ -13,6 +13,7 @@ from convspec.spec.precision import PRECISIONS, Array
 
 @dataclass
 class PeerCase:
+    name: str
     op: str
     tensors: dict[str, Array]
     """With `grad` if gradients are expected."""
@@ -22,6 +23,8 @@ class PeerCase:
     atol: float
     gradients: dict[str, Array] = field(default_factory=dict)
     layout: str = "contiguous"
+    lacking: str = ""
+    """The option of the case that the spec does not have, if any."""
 
     def as_case(self) -> Case:
         """Raises ArgumentError if the spec does not allow it."""

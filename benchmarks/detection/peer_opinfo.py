@@ -59,6 +59,9 @@ def _translated(info: Any, name: str, sample: Any) -> Iterator[PeerCase]:
     y = info(sample.input, *sample.args, **sample.kwargs)
     y = y[0] if isinstance(y, tuple) else y
     if not y.numel() or y.ndim not in (rank + 1, rank + 2):
+        yield PeerCase(
+            name, operator.name, {}, {}, y.detach().numpy(), 0, 0, lacking="an empty tensor or more batch axes"
+        )
         return
     grad = torch.randn_like(y)
     gradients = dict(zip(leaves, torch.autograd.grad(y, list(leaves.values()), grad)))
@@ -71,9 +74,18 @@ def _translated(info: Any, name: str, sample: Any) -> Iterator[PeerCase]:
     values["size"] = values["output_size"] = tuple(y.shape[-rank:])
     _translate(name, values, sample, rank)
     attributes = {key: value for key, value in values.items() if key in operator.spec.attributes}
-    output = as_arrays({"y": y})["y"]
+    output, scale = as_arrays({"y": y})["y"], values.get("scale_factor")
+    is_rescaled = scale and not (values.get("recompute_scale_factor") or values.get("align_corners"))
+    is_inexact = is_rescaled and any(length * scale % 1 for length in sample.input.shape[2:])
     yield PeerCase(
-        operator.name, as_arrays(tensors | {"grad": grad}), attributes, output, *_tolerances(info), as_arrays(gradients)
+        name,
+        operator.name,
+        as_arrays(tensors | {"grad": grad}),
+        attributes,
+        output,
+        *_tolerances(info),
+        as_arrays(gradients),
+        lacking="a scale that is not the ratio of the sizes" * bool(is_inexact),
     )
 
 

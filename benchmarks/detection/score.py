@@ -117,7 +117,7 @@ def peer_suites() -> dict[str, dict[str, list[PeerCase]]]:
             cases, kept = list(source()), 0
             for case in cases:
                 with suppress(ArgumentError):
-                    if case.passes(right):
+                    if case.tensors and case.passes(right):
                         suites[case.op][peer].append(case)
                         kept += 1
             print(f"{peer}: {kept} of {len(cases)} cases apply")

@@ -1,6 +1,5 @@
 """A Markdown page for each operator family, from its spec file alone."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -171,11 +170,11 @@ def _formulas(operator: Operator) -> Iterator[str]:
 
 def _example(example: Example) -> Iterator[str]:
     def assignments(values: dict[str, Any], prefix: str = "") -> list[str]:
-        return [f"{prefix}{name} = {json.dumps(value, default=str)}" for name, value in values.items()]
+        return [f"{prefix}{name} = {value!r}" for name, value in values.items()]
 
     lines = [*assignments(example.arguments), "# gives", *assignments(example.outputs)]
     if example.gradients:
-        lines += [f"# and, with grad = {json.dumps(example.grad)}", *assignments(example.gradients, "d")]
+        lines += [f"# and, with grad = {example.grad!r}", *assignments(example.gradients, "d")]
     yield from (markdown_text(example.about), markdown_block("\n".join(lines), "python"))
 
 

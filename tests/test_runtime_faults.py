@@ -1,10 +1,12 @@
-"""An example of each of PyTorch's known failures, with the right value worked out by hand.
+"""An example of each known failure of a built-in backend, with the right value worked out by hand.
 
-Each checks that the spec gives that value and that the entry covers the case. Whether PyTorch still gets it wrong
+Each checks that the spec gives that value and that the entry covers the case. Whether the library still gets it wrong
 depends on the release and the processor, so a fault that does not show here is a skip.
 """
 
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -16,12 +18,15 @@ from convspec.conformance.worker import Worker
 from convspec.spec.catalog import built_in, operator_named
 from convspec.spec.precision import PRECISIONS
 
-KNOWN = read_known_failures(built_in_file("torch"), built_in(), {"torch", "torch:cpu"})
+KNOWN = {
+    name: read_known_failures(built_in_file(name), built_in(), {name, "torch:cpu"})
+    for name in ("torch", "onnxruntime", "jax")
+}
 ones = np.ones
 PEAK = np.eye(1, 599, 299)[None]
 
 # The start of the entry's reason, the operator, the dtype, the arguments, and one element's name, position and value.
-EXAMPLES = [
+TORCH = [
     # Both windows along the width, at -1 and 1, miss the one column: the bias remains.
     ("oneDNN", "conv2d", "float32", {"x": ones((2, 8, 2, 1)), "weight": ones((3, 8, 1, 1)), "bias": [5, 6, 7],
      "stride": 2, "padding": (0, 1), "dilation": (1, 3)}, "y", 0, 5),
@@ -63,34 +68,77 @@ EXAMPLES = [
     # Every box is the one pixel.
     ("Bin edges", "roi_pool", "float16", {"x": ones((1, 1, 1, 1)), "rois": np.zeros((2100, 5)), "output_size": 1},
      "dx", 0, 2100),
+    # Only the second input meets the first tap inside the output.
+    ("With AVX-512", "conv_transpose3d", "bfloat16", {"x": ones((1, 16, 2, 1, 1)), "weight": ones((16, 1, 2, 1, 1)),
+     "padding": (1, 0, 0)}, "dweight", 0, 1),
+    ("The maximum starts", "roi_pool", "float64", {"x": [[[[-1e40]]]], "rois": np.zeros((1, 5)), "output_size": 1},
+     "y", 0, -1e40),
+    # 11 * 26 / 22 is 13.
+    ("A quotient", "resize1d", "float32", {"x": [[range(26)]], "size": 22, "mode": "nearest",
+     "coordinates": "asymmetric"}, "y", 11, 13),
+    # The last of 7 bins over 57 pixels ends after pixel 56.
+    ("A quotient", "roi_pool", "float32", {"x": [[[range(64)]]], "rois": [[0, 0, 0, 56, 0]], "output_size": (1, 7)},
+     "y", 6, 56),
+    # Each window is one element.
+    ("On channels-last", "max_pool3d", "float32", {"x": np.full((1, 2, 2, 1, 1), -np.inf), "kernel_size": 1},
+     "indices", 1, 1),
 ]  # fmt: skip
+ONNX_RUNTIME = [
+    ("A far-away position", "grid_sample2d", "float32", {"x": [[[[1, 2, 3, 4]]]], "grid": [[[[2.0**23, 0]]]],
+     "padding_mode": "border"}, "y", 0, 4),
+    ("A position past", "grid_sample2d", "float32", {"x": [[[[1, 2, 3, 4]]]], "grid": [[[[1e19, 0]]]]}, "y", 0, 0),
+    ("The maximum starts", "max_pool1d", "float32", {"x": [[[-np.inf]]], "kernel_size": 1}, "y", 0, -np.inf),
+    ("A quotient", "resize1d", "float32", {"x": [[range(14)]], "size": 2, "mode": "nearest",
+     "coordinates": "asymmetric"}, "y", 1, 7),
+]  # fmt: skip
+JAX = [
+    ("The weight gradient", "conv2d", "float32", {"x": ones((1, 1, 1, 1)), "weight": ones((32769, 1, 1, 1))},
+     "dweight", 0, 1),
+    # Beyond the border nothing changes.
+    ("A position past", "grid_sample2d", "float32", {"x": [[[[1, 2]]]], "grid": [[[[3e9, 0]]]],
+     "padding_mode": "border"}, "dgrid", 0, 0),
+    # Both windows hold the one element.
+    ("Padding ties", "max_pool1d", "float32", {"x": [[[-np.inf]]], "kernel_size": 2, "padding": 1}, "dx", 0, 2),
+    # Output 20 of 41 reads position 20.5 * 2/41 - 0.5 = 0.5, which rounds up.
+    ("A quotient", "resize1d", "float32", {"x": [[[0, 1]]], "size": 41, "mode": "nearest"}, "y", 20, 1),
+]  # fmt: skip
+EXAMPLES = {"torch": TORCH, "onnxruntime": ONNX_RUNTIME, "jax": JAX}
 
 
 @pytest.fixture(scope="module")
-def torch_backend():
-    with closing(Worker("torch", built_in(), 60)) as worker:
-        yield Subject(worker, built_in())
+def loaded():
+    with ExitStack() as workers:
+        yield cache(lambda name: Subject(workers.enter_context(closing(Worker(name, built_in(), 60))), built_in()))
 
 
-def test_every_entry_has_an_example():
-    assert all(any(item.entry.reason.startswith(example[0]) for example in EXAMPLES) for item in KNOWN)
+def test_every_entry_with_a_right_value_has_an_example():
+    for backend, known in KNOWN.items():
+        for entry in (item.entry for item in known):
+            has_no_value = {"refuse", "survive"} & set(entry.demand) or "N == 0" in entry.when
+            assert has_no_value or any(entry.reason.startswith(example[0]) for example in EXAMPLES[backend])
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: f"{example[1]}: {example[0]}")
-def test_example(torch_backend, example):
+@pytest.mark.parametrize(
+    ("backend", "example"),
+    [pytest.param(name, e, id=f"{name} {e[1]}: {e[0]}") for name, examples in EXAMPLES.items() for e in examples],
+)
+def test_example(loaded, backend, example):
     reason, op, dtype, arguments, name, position, right = example
     operator, precision = operator_named(op), PRECISIONS[dtype]
-    tensors = {k: precision.round(np.array(v, float)) for k, v in arguments.items() if k in operator.spec.inputs}
+    tensors = {
+        k: np.array(v, float).astype(precision.storage) for k, v in arguments.items() if k in operator.spec.inputs
+    }
     tensors |= {k: v.astype(np.int64) for k, v in tensors.items() if operator.spec.inputs[k].type == "int"}
     call = operator.bind(
         {k: v.shape for k, v in tensors.items()}, {k: arguments[k] for k in arguments.keys() - tensors}
     )
     tensors["grad"] = np.ones(call.shapes[operator.family.differentiated], precision.storage)
     case = Case(call, precision, tensors, {"x": "channels_last", "weight": "channels_last", "indices": "transposed"})
+    case = replace(case, demand="exact" if reason == "A quotient" else "conform")
     expected = case.outputs.get(name) or case.gradients[name[1:]]
     assert expected.value.flat[position] == pytest.approx(right)
 
-    (entry,) = (item for item in KNOWN if item.entry.reason.startswith(reason))
+    (entry,) = (item for item in KNOWN[backend] if item.entry.reason.startswith(reason))
     assert entry.applies_to(case)
-    if not any(map(entry.explains, torch_backend.run(case).failures)):
-        pytest.skip("this PyTorch gets it right on this processor")
+    if not any(map(entry.explains, loaded(backend).run(case).failures)):
+        pytest.skip("this release gets it right on this processor")

@@ -1,0 +1,103 @@
+"""Measures every CPU row of the speed targets, at one thread: python benchmarks/speed.py [suite kernels scaling]"""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from convspec import Report, bench
+from convspec.conformance.bench import PASSES
+from convspec.conformance.files import make_folder
+from convspec.conformance.report import Timing
+from convspec.conformance.subject import Subject
+from convspec.conformance.timing import Timer
+from convspec.conformance.worker import Worker
+from convspec.spec.catalog import built_in, select
+
+
+class Row(NamedTuple):
+    title: str
+    target: str
+    families: Sequence[str] = ()
+    """With none, every operator that no other row has."""
+
+
+ROI = ("roi_align", "roi_pool", "ps_roi_pool")
+DEFORMABLE = ("deform_resample2d", "irregular_conv2d", "deform_roi_pool", "deform_ps_roi_pool")
+CPU_ROWS = (
+    Row("deform_conv2d", "4; 8 with backward", ["deform_conv2d"]),
+    Row("RoI operators", "2", ROI),
+    Row("deform_resample2d, irregular_conv2d, deformable RoI operators", "2", DEFORMABLE),
+    Row("every other operator", "0.5, none under 0.2"),
+)
+CUDA_ROWS = (
+    Row("deform_conv2d and RoI operators", "2", ["deform_conv2d", *ROI]),
+    Row("operators that PyTorch composes", "3", ["spatial_transform2d", "bilinear_additive_upsample", *DEFORMABLE]),
+    Row(
+        "memory-bound operators",
+        "1.5, or 70% of copy bandwidth",
+        ["grid_sample", "resize", "max_pool", "max_unpool", "depth_to_space", "causal_conv1d"],
+    ),
+    Row("every other operator", "0.5"),
+)
+
+
+def _row_of(timing: Timing, rows: Sequence[Row]) -> Row:
+    is_dense = timing.op == "causal_conv1d" and timing.shapes["weight"][1] > 1
+    return next(
+        row for row in rows if not row.families or (built_in()[timing.op].spec.name in row.families and not is_dense)
+    )
+
+
+def print_rows(report: Report, rows: Sequence[Row], backend: str) -> None:
+    print(f"{backend} against {report.baseline}, as geometric means over workloads")
+    for row in rows:
+        print(f"{row.title} (target {row.target})")
+        for passes in PASSES:
+            ours = [t for t in report.timings if (t.backend, t.passes) == (backend, passes) and t.speedup]
+            if not (ours := [timing for timing in ours if _row_of(timing, rows) is row]):
+                print(f"  {passes}: not measured")
+                continue
+            by_op = {t.op: geometric_mean(u.speedup or 0 for u in ours if u.op == t.op) for t in ours}
+            slowest, worst = min(by_op, key=by_op.__getitem__), min(ours, key=lambda timing: timing.speedup or 0)
+            print(
+                f"  {passes}: {geometric_mean(t.speedup or 0 for t in ours):.2f} over {len(ours)} workloads, "
+                f"{geometric_mean(t.roofline_share or 1e-9 for t in ours):.0%} of the roofline; slowest operator "
+                f"{slowest} {by_op[slowest]:.2f}; slowest workload {worst.op}, {worst.workload} {worst.speedup:.2f}"
+            )
+
+
+def kernels() -> None:
+    report = bench("numpy", "torch", cases=1)
+    make_folder(Path("build"))
+    report.write_json("build/speed.json")
+    print_rows(report, CPU_ROWS, "numpy")
+    for timing in (timing for timing in report.timings if timing.status != "timed"):
+        print(f"not timed: {timing.backend} {timing.op}, {timing.workload}: {timing.note}")
+
+
+def scaling() -> None:
+    print("NumPy, forward and backward, at ten times the batch: time and peak memory over those at the usual size")
+    with closing(Worker("numpy", built_in(), 60, is_timed=True)) as worker:
+        subject = Subject(worker, built_in())
+        for operator in select(built_in(), ["conv2d", "grid_sample2d", "deform_conv2d", "max_pool2d", "roi_align"]):
+            usual = operator.workloads[0]
+            values = {name: 10 * value if name in ("N", "R") else value for name, value in usual.values.items()}
+            small, large = (
+                Timer(subject, [], operator.name, "float32", workload, PASSES[1]).run()
+                for workload in (usual, usual.model_copy(update={"values": values}))
+            )
+            assert small.seconds and large.seconds and small.peak_bytes and large.peak_bytes
+            print(f"  {operator.name}: {large.seconds / small.seconds:.1f}, {large.peak_bytes / small.peak_bytes:.1f}")
+
+
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = "1"
+    from suite import suite
+
+    for part in (suite, kernels, scaling):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            part()
