@@ -14,7 +14,7 @@ theme:
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences, {toc: {permalink: true}}]
 validation: {omitted_files: warn, anchors: warn, unrecognized_links: warn}
 nav:
-  - index.md
+  - Home: index.md
   - validating.md
   - backends.md
   - verdict.md

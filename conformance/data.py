@@ -131,5 +131,5 @@ def _positions(style: str, rng: np.random.Generator, precision: Precision, lengt
         return np.where(rng.random(shape) < 0.6, _edges(rng, length, shape) + beside, around)
     if style == "far":
         far = _pick(rng, [-1, 1], shape) * 2.0 ** rng.uniform(3, rng.choice([12, 40, 70]), shape)
-        return np.where(rng.random(shape) < 0.2, far, around)
+        return np.asarray(np.where(rng.random(shape) < 0.2, far, around))
     return np.asarray(around)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from convspec.backends.loading import Backend, Description
 from convspec.conformance.memory import Inputs
-from convspec.conformance.protocol import Reply, Request
+from convspec.conformance.protocol import Message, Reply, Request
 from convspec.conformance.server import answer
 from convspec.spec.errors import ConvspecError
 
@@ -30,7 +30,7 @@ class InProcess:
         except ConvspecError as error:
             raise ConvspecError(f"{self.backend}: {error}") from None
 
-    def call(self, request: Request, timeout: float | None = None, meanwhile: Callable[[], object] = object) -> Reply:
+    def call(self, request: Message, timeout: float | None = None, meanwhile: Callable[[], object] = object) -> Reply:
         reply = answer(self._loaded, self._inputs, request, in_process=True)
         if reply.kind == "mistake":
             raise ConvspecError(f"{self.backend}: {reply.detail}")

@@ -103,7 +103,9 @@ class ErrorMap(_Record):
     def of(cls, spreads: Iterable[Spread | None]) -> "ErrorMap | None":
         """From the failing case that shows most: the smallest one is often a single element."""
         best = max(filter(None, spreads), key=lambda spread: (min(spread.cells.shape), spread.cells.size), default=None)
-        return best and cls(shape=best.shape, cells=[[float(f"{v:.2g}") for v in row] for row in best.cells])
+        if best is None:
+            return None
+        return cls(shape=best.shape, cells=[[float(f"{v:.3g}") for v in row] for row in best.cells])
 
 
 class Finding(_Record):

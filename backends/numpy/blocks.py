@@ -43,5 +43,6 @@ def _empty_batch(like: Array, count: int) -> Array:
 def first_largest(taps: Array) -> tuple[Array, Array]:
     """The maxima along axis 0, and where the first of each lies. np.argmax is several times slower on that axis."""
     largest = taps.max(axis=0)
-    countdown = np.arange(len(taps) - 1, -1, -1, np.min_scalar_type(len(taps))).reshape((-1,) + (1,) * largest.ndim)
+    countdown = np.arange(len(taps) - 1, -1, -1, dtype=np.min_scalar_type(len(taps)))
+    countdown = countdown.reshape((-1,) + (1,) * largest.ndim)
     return largest, len(taps) - 1 - ((taps == largest).view(np.uint8) * countdown).max(axis=0)

@@ -1,8 +1,10 @@
 """An unpadded convolution from a wide tensor to a narrow one, and its two adjoints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from math import gcd, prod
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +91,7 @@ class _Depthwise(Correlation):
         return np.asarray(np.einsum(formula, view, other, out=out))
 
     def _kernel(self, weight: Array) -> Array:
-        return self._channels_last(weight.swapaxes(0, 1))[0]
+        return np.asarray(self._channels_last(weight.swapaxes(0, 1))[0])
 
     def _view(self, wide: Array, counts: Sizes) -> Array:
         return windows(self._channels_last(wide), self.weight.shape[2:], counts, self.stride, self.dilation)
@@ -111,28 +113,31 @@ class _Depthwise(Correlation):
         return np.reshape(sum(parts), self.weight.shape)
 
     def adjoint(self, narrow: Array, size: Sizes) -> Array:
-        """Each phase of the stride is a plain convolution, with the taps that land on it."""
-        wide, counts, kernel = self._zeros(len(narrow), size), narrow.shape[2:], self._kernel(self.weight)
-        margins = [((k - 1) * d) // s + 1 for k, d, s in zip(kernel.shape[1:], self.dilation, self.stride)]
+        wide, counts = self._zeros(len(narrow), size), narrow.shape[2:]
+        margins = [(k - 1) * d // s + 1 for k, d, s in zip(self.weight.shape[2:], self.dilation, self.stride)]
         for items in blocks(len(narrow), prod(wide.shape[1:])):
             padded = self._zeros(items.stop - items.start, tuple(m + 2 * p for m, p in zip(counts, margins)))
-            padded[(..., *(slice(p, -p) for p in margins))] = narrow[items]
-            # Taps that are `period` apart land on the same phase.
-            periods = [s // gcd(s, d) for s, d in zip(self.stride, self.dilation)]
-            for first in np.ndindex(*map(min, periods, kernel.shape[1:])):
-                taps = kernel[(..., *(slice(k, None, period) for k, period in zip(first, periods)))]
-                steps = tuple(period * d // s for period, d, s in zip(periods, self.dilation, self.stride))
-                phase = wide[
-                    (items, ..., *(slice(k * d, None, s) for k, d, s in zip(first, self.dilation, self.stride)))
-                ]
-                reach = tuple(
-                    min(have, m + (k - 1) * step)
-                    for have, m, k, step in zip(phase.shape[2:], counts, taps.shape[1:], steps)
-                )
-                source = padded[(..., *(slice(p, None) for p in margins))]
-                view = windows(source, taps.shape[1:], reach, (1,) * len(size), tuple(-step for step in steps))
-                self._contract(view, taps, True, phase[(..., *map(slice, reach))])
+            _spatial(padded, margins, [-p for p in margins])[...] = narrow[items]
+            self._fill_phases(wide[items], _spatial(padded, margins), counts)
         return wide
+
+    def _fill_phases(self, wide: Array, source: Array, counts: Sizes) -> None:
+        """Each phase of the stride is a plain convolution, which reads backwards into the zeros before `source`."""
+        kernel = self._kernel(self.weight)
+        # Taps that are a period apart land on the same phase.
+        periods = [s // gcd(s, d) for s, d in zip(self.stride, self.dilation)]
+        steps = tuple(-period * d // s for period, d, s in zip(periods, self.dilation, self.stride))
+        for first in np.ndindex(*map(min, periods, kernel.shape[1:])):
+            taps = _spatial(kernel, first, steps=periods)
+            phase = _spatial(wide, [k * d for k, d in zip(first, self.dilation)], steps=self.stride)
+            reach = tuple(m - (k - 1) * step for m, k, step in zip(counts, taps.shape[1:], steps))
+            view = windows(source, taps.shape[1:], reach, (1,) * len(counts), steps)
+            self._contract(view, taps, True, _spatial(phase, [0] * len(reach), reach))
+
+
+def _spatial(tensor: Array, starts: Sequence[int], stops: Sequence[int] = (), steps: Sequence[int] = ()) -> Array:
+    index: Any = (..., *(slice(*limits) for limits in zip_longest(starts, stops, steps)))
+    return np.asarray(tensor[index])
 
 
 def correlation(x: Array, weight: Array, stride: Sizes, dilation: Sizes, groups: int) -> Correlation:

@@ -90,11 +90,11 @@ class Sampler:
 
     def __init__(self, taps: Sequence[Taps], size: Sizes, image: Array, images: int) -> None:
         self._taps, self._width, per_sample = taps, images * prod(size), prod(len(along.index) for along in taps)
-        kind = np.int32 if max(self._width, len(image) * per_sample) < 2**31 else np.int64
+        kind: Any = np.int32 if max(self._width, len(image) * per_sample) < 2**31 else np.int64
         parts = [along.index.astype(kind, copy=False) * prod(size[axis + 1 :]) for axis, along in enumerate(taps)]
         parts[0] += image.astype(kind, copy=False) * prod(size)
         self._pixels = _for_every_tap(np.add, parts)
-        self._row_starts = np.arange(0, self._pixels.size + 1, per_sample, kind)
+        self._row_starts = np.arange(0, self._pixels.size + 1, per_sample, dtype=kind)
 
     def matrix(self, scale: Array | None = None, slope_axis: int | None = None) -> Any:
         """Maps pixel rows to samples or, with `slope_axis`, to their slopes along that axis."""

@@ -1,6 +1,7 @@
 """The ONNX Runtime backend, forward only. It translates conventions and declines the rest, so that faults show."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def _conv_transpose(
     dilation: Sizes,
     groups: int,
 ) -> Tensor:
-    geometry = {"strides": stride, "pads": padding + padding_end, "dilations": dilation}
+    geometry: dict[str, Any] = {"strides": stride, "pads": padding + padding_end, "dilations": dilation}
     return run_node("ConvTranspose", x, weight, bias, output_padding=output_padding, group=groups, **geometry)
 
 
@@ -77,7 +78,7 @@ def _grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align
 
 def _resize(x: Tensor, *, size: Sizes, mode: str, coordinates: str) -> Tensor:
     rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
-    options = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    options: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
     return run_node("Resize", x, None, None, np.array(x.shape[:2] + size), **options)
 
 
@@ -93,7 +94,12 @@ def _plane_starts(shape: Sizes) -> Tensor:
 def _max_pool(
     x: Tensor, *, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> tuple[Tensor, Tensor]:
-    geometry = {"kernel_shape": kernel_size, "strides": stride, "pads": padding * 2, "dilations": dilation}
+    geometry: dict[str, Any] = {
+        "kernel_shape": kernel_size,
+        "strides": stride,
+        "pads": padding * 2,
+        "dilations": dilation,
+    }
     # Asked for y alone, it takes a faster path.
     y = run_node("MaxPool", x, ceil_mode=int(ceil_mode), **geometry)
     _, indices = run_node("MaxPool", x, outputs=2, ceil_mode=int(ceil_mode), **geometry)
@@ -121,7 +127,7 @@ def deform_conv2d(
     groups: int,
     offset_groups: int,
 ) -> Tensor:
-    geometry = {"strides": stride, "pads": padding * 2, "dilations": dilation}
+    geometry: dict[str, Any] = {"strides": stride, "pads": padding * 2, "dilations": dilation}
     return run_node("DeformConv", x, weight, offset, bias, mask, group=groups, offset_group=offset_groups, **geometry)
 
 

@@ -126,7 +126,9 @@
   dtype: bfloat16
   kind: value
   tensor: dweight
-  when: any(min(padding, padding_end) > 0) and max(weight.shape[0] // groups, weight.shape[1]) >= 16
+  when: >
+    any(min(padding, padding_end) > 0)
+    and (max(weight.shape[:2]) >= 16 or layout(x) != "contiguous" or layout(weight) != "contiguous")
   reason: With AVX-512, the weight gradient of a padded convolution multiplies memory outside its tensors by zero.
 
 - op: roi_pool

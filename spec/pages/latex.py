@@ -91,7 +91,7 @@ def _atom(node: ast.expr) -> str:
         case ast.Starred(value):
             return rf"{{\ast}}{_at_least(_ATOM, value)}"
         case ast.Constant(str() as text):
-            return rf"\texttt{{{re.sub('[^A-Za-z0-9]+', '-', text)}}}"
+            return rf"\text{{'{re.sub('[^A-Za-z0-9]+', '-', text)}'}}"
         case ast.Constant(float() as number):
             return re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", f"{number:.12g}")
         case ast.Tuple(parts) | ast.List(parts):
@@ -163,7 +163,7 @@ class Programs:
                 case ast.AugAssign(target, _, value):
                     summed = self._subscript(self._indices(value) - self._indices(target, *outer))
                     terms = rf"\sum{summed} {_at_least(_PRODUCT, value)}" if summed else typeset(value)
-                    yield rf"{indent}{typeset(target)} \;{{+}}{{=}}\; {terms}"
+                    yield rf"{indent}{typeset(target)} \;\text{{+=}}\; {terms}"
                 case ast.If(test, body, otherwise):
                     yield rf"{indent}\text{{if}}\; {typeset(test)}\text{{:}}"
                     yield from self._block(body, [*outer, test])

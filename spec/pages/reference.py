@@ -38,7 +38,7 @@ def reference_files(operators: Sequence[Operator]) -> dict[str, str]:
     families: dict[str, list[Operator]] = {}
     for operator in operators:
         families.setdefault(operator.spec.name, []).append(operator)
-    files = {}
+    files: dict[str, str] = {}
     for name, members in families.items():
         figures = dict(_figures(members))
         files |= {path: svg for path, (_, svg) in figures.items()}
@@ -97,7 +97,9 @@ def _bullets(items: Sequence[str]) -> str:
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> str:
-    return markdown_table(headings, rows) if rows else ""
+    """Without its empty columns."""
+    used = [number for number, column in enumerate(zip(*rows)) if any(column)]
+    return markdown_table([headings[n] for n in used], [[row[n] for n in used] for row in rows]) if rows else ""
 
 
 def _code_cell(text: str) -> str:
@@ -138,7 +140,7 @@ def _page(operators: Sequence[Operator], captions: dict[str, str]) -> Iterator[s
 def _arguments(operator: Operator) -> Iterator[str]:
     spec = operator.spec
     tensors: dict[str, Input | Output] = {**spec.inputs, **spec.outputs}
-    yield markdown_table(["Tensor", "Shape", "Notes"], [_tensor_row(name, tensor) for name, tensor in tensors.items()])
+    yield _table(["Tensor", "Shape", "Notes"], [_tensor_row(name, tensor) for name, tensor in tensors.items()])
     dimensions = [f"`{'*' * d.per_axis}{name}` {markdown_text(d.about)}" for name, d in spec.dimensions.items()]
     yield f"Dimensions: {'; '.join(dimensions)}."
     rows = [
