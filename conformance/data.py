@@ -95,7 +95,7 @@ def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Preci
         values *= rng.random(shape) < max(shape[0], 2) / values.size
     if style in _EXPONENTS:
         values *= 2.0 ** rng.choice(_EXPONENTS[style][precision.name == "float16"])
-    return np.asarray(values)
+    return values
 
 
 def _whole_numbers(rng: np.random.Generator, precision: Precision, stop: int, shape: Shape) -> Array:
@@ -128,8 +128,8 @@ def _positions(style: str, rng: np.random.Generator, precision: Precision, lengt
         return np.where(rng.random(shape) < 0.12, _edges(rng, length, shape), np.rint(around * steps) / steps)
     if style == "edges":
         beside = _pick(rng, [0, 0, -1, 1], shape) * 2.0 ** -rng.integers(2, 14, shape)
-        return np.where(rng.random(shape) < 0.6, _edges(rng, length, shape) + beside, around)
+        return np.asarray(np.where(rng.random(shape) < 0.6, _edges(rng, length, shape) + beside, around))
     if style == "far":
         far = _pick(rng, [-1, 1], shape) * 2.0 ** rng.uniform(3, rng.choice([12, 40, 70]), shape)
-        return np.asarray(np.where(rng.random(shape) < 0.2, far, around))
+        return np.where(rng.random(shape) < 0.2, far, around)
     return np.asarray(around)

@@ -12,12 +12,13 @@ from convspec.conformance.domain import Domain
 from convspec.conformance.sizing import cost
 from convspec.conformance.solver import Wish, solve, wishes_for
 from convspec.spec.errors import ArgumentError
+from convspec.spec.evaluation import count_terms
 from convspec.spec.operator import Call, Operator
 from convspec.spec.precision import PRECISIONS, Array
 
 # In units of `cost`.
 _CHEAP = 150_000
-_LIMIT = 30_000_000
+_LIMIT = 40_000_000
 
 Picks = Mapping[str, list[int]]
 """The positions that are kept along some dimensions."""
@@ -84,7 +85,7 @@ def _separable(operator: Operator, attributes: tuple[tuple[str, object], ...], g
         wishes[name] = (Wish(3),) * (operator.rank if declared.per_axis else 1)
     # Output sizes have no bearing on the question.
     wishes |= {n: (Wish(3),) * operator.rank for n, a in spec.attributes.items() if a.per_axis and a.default is None}
-    if (call := solve(Domain.whole(operator), wishes)) is None:
+    if (call := solve(Domain.whole(operator), wishes)) is None or call.scratch > _LIMIT:
         return []
     case, found = Recipe(call, "dense", "inside").build(PRECISIONS["float64"]), []
     for name in (name for name, declared in spec.dimensions.items() if not declared.per_axis):
@@ -107,4 +108,7 @@ def sample_of(case: Case, rng: np.random.Generator) -> Sample | None:
             picks[name] = sorted({*[last, 0, int(rng.integers(last + 1))][:count]})
             if cost(sample.part.call) > _CHEAP and (part := _sliced(case, picks)):
                 sample = Sample(case, part, dict(picks))
-    return sample if cost(sample.part.call) <= _LIMIT else None
+    part = sample.part.call
+    # `cost` multiplies all the indices, which is far too much for a formula in several steps.
+    work = min(cost(part), max(count_terms(part, sample.part.inputs), part.scratch) // 8)
+    return sample if work <= _LIMIT else None

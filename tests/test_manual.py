@@ -17,9 +17,10 @@ from convspec.spec.catalog import built_in
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("validating", "ci", "commands", "specs"))]
 RUN_EACH_FORKED = """
-import os, sys
+import os, signal, sys
 for code in sys.argv[1:]:
     if os.fork() == 0:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 20 if "jax" in code else 3)
         try:
             exec(code)
         except NameError:
@@ -28,8 +29,8 @@ for code in sys.argv[1:]:
             print("raises", flush=True)
         sys.stdout.flush()
         os._exit(0)
-    if os.wait()[1]:
-        print("crashes", flush=True)
+    if status := os.wait()[1]:
+        print("hangs" if status == signal.SIGVTALRM else "crashes", flush=True)
 """
 
 

@@ -18,7 +18,7 @@ SOURCE = """
 @pytest.fixture
 def run(backend, tmp_path):
     def run(*arguments, path=backend(SOURCE)):  # noqa: B008
-        command = [sys.executable, "-m", "pytest", "-q", "--convspec", path, "--convspec-cases=10", *arguments]
+        command = [sys.executable, "-m", "pytest", "-q", f"--convspec={path}", "--convspec-cases=10", *arguments]
         return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
 
     return run

@@ -28,7 +28,7 @@ PEAK = np.eye(1, 599, 299)[None]
 # The start of the entry's reason, the operator, the dtype, the arguments, and one element's name, position and value.
 TORCH = [
     # Both windows along the width, at -1 and 1, miss the one column: the bias remains.
-    ("oneDNN", "conv2d", "float32", {"x": ones((2, 8, 2, 1)), "weight": ones((3, 8, 1, 1)), "bias": [5, 6, 7],
+    ("oneDNN crashes", "conv2d", "float32", {"x": ones((2, 8, 2, 1)), "weight": ones((3, 8, 1, 1)), "bias": [5, 6, 7],
      "stride": 2, "padding": (0, 1), "dilation": (1, 3)}, "y", 0, 5),
     # Each of the two items has 2 x 4 windows.
     ("The weight gradient", "conv2d", "float32", {"x": ones((2, 2, 4, 8)), "weight": ones((1, 2, 1, 1)), "stride": 2},
@@ -71,6 +71,11 @@ TORCH = [
     # Only the second input meets the first tap inside the output.
     ("With AVX-512", "conv_transpose3d", "bfloat16", {"x": ones((1, 16, 2, 1, 1)), "weight": ones((16, 1, 2, 1, 1)),
      "padding": (1, 0, 0)}, "dweight", 0, 1),
+    # Each window has 2 * 2 * 15 taps.
+    ("oneDNN never", "conv3d", "bfloat16", {"x": ones((1, 2, 2, 2, 47)), "weight": ones((2, 1, 2, 2, 15)), "groups": 2},
+     "y", 0, 60),
+    ("Past about", "conv_transpose2d", "float32", {"x": ones((1, 22000, 1, 1)), "weight": ones((22000, 1, 3, 1))},
+     "y", 0, 22000),
     ("The maximum starts", "roi_pool", "float64", {"x": [[[[-1e40]]]], "rois": np.zeros((1, 5)), "output_size": 1},
      "y", 0, -1e40),
     # 11 * 26 / 22 is 13.
@@ -140,5 +145,5 @@ def test_example(loaded, backend, example):
 
     (entry,) = (item for item in KNOWN[backend] if item.entry.reason.startswith(reason))
     assert entry.applies_to(case)
-    if not any(map(entry.explains, loaded(backend).run(case).failures)):
+    if not any(map(entry.explains, loaded(backend).run(case, 3 if entry.entry.kind == ["timeout"] else None).failures)):
         pytest.skip("this release gets it right on this processor")

@@ -91,7 +91,7 @@
 - op: roi_align
   backend: torch:cpu
   dtype: float16
-  kind: crash
+  kind: [crash, exception]
   when: 2 * largest(rois) * spatial_scale > 65504 or max(output_size) > 65504
   reason: A box's size or number of bins overflows float16, and the NaN position that follows is used as an index.
 
@@ -130,6 +130,20 @@
     any(min(padding, padding_end) > 0)
     and (max(weight.shape[:2]) >= 16 or layout(x) != "contiguous" or layout(weight) != "contiguous")
   reason: With AVX-512, the weight gradient of a padded convolution multiplies memory outside its tensors by zero.
+
+- op: [conv3d, conv_transpose3d]
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: timeout
+  when: groups > 1 and groups == weight.shape[0] and weight.shape[1] == 1 and K[2] >= 15
+  reason: oneDNN never finishes generating a 3-D depthwise kernel that is 15 or more wide.
+
+- op: conv_transpose
+  backend: torch:cpu
+  kind: value
+  tensor: y
+  when: C > 16384 and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  reason: Past about 21,000 channels-last channels, uninitialised memory is multiplied by zero, which may give NaN.
 
 - op: roi_pool
   backend: torch
