@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from math import isnan
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, TypeAdapter
 
@@ -39,6 +40,7 @@ class Entry(Model):
     kind: OneOrMore[Kind] = []
     tensor: OneOrMore[str] = []
     backend: OneOrMore[str] = []
+    observed: Literal["nan"] | None = None
     demand: OneOrMore[Demand] = ["conform", "exact"]
 
 
@@ -59,6 +61,8 @@ class KnownFailure:
 
     def explains(self, failure: Failure) -> bool:
         kinds, tensors = self.entry.kind, self.entry.tensor
+        if self.entry.observed and not (failure.element and isnan(failure.element.observed)):
+            return False
         return (not kinds or failure.kind in kinds) and (not tensors or failure.tensor in tensors)
 
 

@@ -27,7 +27,9 @@ def test_the_rest_of_the_operator_is_still_tested(run):
     assert (report.exit_code, new.case.variables["groups"], new.case.variables["stride"]) == (1, 1, (2,))
 
 
-@pytest.mark.parametrize("narrowing", ["dtype: float16", "kind: crash", "tensor: dx", "backend: torch"])
+@pytest.mark.parametrize(
+    "narrowing", ["dtype: float16", "kind: crash", "tensor: dx", "observed: nan", "demand: exact", "backend: torch"]
+)
 def test_an_entry_excuses_only_what_it_names(run, narrowing):
     assert run(f"- {{op: conv1d, reason: r, {narrowing}}}").exit_code == 1
 

@@ -4,7 +4,7 @@
   kind: value
   tensor: dweight
   when: max(weight.shape[:2]) > 32768
-  reason: The weight gradient is left unwritten when there are very many output channels.
+  reason: The weight gradient is left unwritten when there are over 32,768 output channels and one output pixel.
 
 - op: grid_sample
   kind: value

@@ -121,15 +121,11 @@
   kind: value
   reason: Bin edges and the sum over boxes are computed in 16 bits, so 2,100 ones add up to 2,048 in float16.
 
-- op: [conv2d, conv3d, conv_transpose2d, conv_transpose3d]
+- op: [conv, causal_conv1d, conv_transpose]
   backend: torch:cpu
   dtype: bfloat16
-  kind: value
-  tensor: dweight
-  when: >
-    any(min(padding, padding_end) > 0)
-    and (max(weight.shape[:2]) >= 16 or layout(x) != "contiguous" or layout(weight) != "contiguous")
-  reason: With AVX-512, the weight gradient of a padded convolution multiplies memory outside its tensors by zero.
+  observed: nan
+  reason: With AVX-512, bfloat16 kernels multiply memory outside their tensors by zero, which may give NaN.
 
 - op: [conv3d, conv_transpose3d]
   backend: torch:cpu
@@ -138,12 +134,12 @@
   when: groups > 1 and groups == weight.shape[0] and weight.shape[1] == 1 and K[2] >= 15
   reason: oneDNN never finishes generating a 3-D depthwise kernel that is 15 or more wide.
 
-- op: conv_transpose
+- op: [conv, causal_conv1d, conv_transpose]
   backend: torch:cpu
-  kind: value
-  tensor: y
-  when: C > 16384 and (layout(x) != "contiguous" or layout(weight) != "contiguous")
-  reason: Past about 21,000 channels-last channels, uninitialised memory is multiplied by zero, which may give NaN.
+  dtype: [float32, tf32, float16]
+  observed: nan
+  when: layout(x) != "contiguous" or layout(weight) != "contiguous"
+  reason: On channels-last data, oneDNN multiplies uninitialised scratch memory by zero, which may give NaN.
 
 - op: roi_pool
   backend: torch
