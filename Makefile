@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 LINKS := build/links/convspec
+JOBS ?= 2
 WHEELS ?= wheels
 OUT ?= build/gpu
 
@@ -9,10 +10,10 @@ OUT ?= build/gpu
 
 # Runs the built-in backends against the spec and each other.
 check: $(INSTALLED)
-	$(BIN)/convspec check --bench
+	$(BIN)/convspec check --bench --jobs $(JOBS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 lint: $(INSTALLED) links
 	$(BIN)/ruff check .

@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from convspec.backends.layouts import Placement
 from convspec.backends.resident import watch_resident_memory
 from convspec.spec.errors import ConvspecError, suggest
-from convspec.spec.precision import Array
+from convspec.spec.precision import PRECISIONS, Array
 
 _CALLS_PER_JAX_CACHE = 200
 
@@ -109,7 +108,7 @@ class TorchArrays(NumpyArrays):
         self.device_name = str(self.device)
 
     def upload(self, values: Array) -> Any:
-        if values.dtype == ml_dtypes.bfloat16:
+        if values.dtype.name == "bfloat16":
             return self.upload(values.view(np.int16)).view(self.torch.bfloat16)
         return self.torch.tensor(values, device=self.device)
 
@@ -118,7 +117,7 @@ class TorchArrays(NumpyArrays):
 
     def download(self, array: Any) -> Array:
         if array.dtype == self.torch.bfloat16:
-            return np.asarray(self.download(array.detach().view(self.torch.int16)).view(ml_dtypes.bfloat16))
+            return np.asarray(self.download(array.detach().view(self.torch.int16)).view(PRECISIONS["bfloat16"].storage))
         return np.asarray(array.numpy(force=True))
 
     def state(self, tensor: Any) -> object:

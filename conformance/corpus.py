@@ -7,7 +7,8 @@ from pydantic import TypeAdapter
 
 from convspec.conformance.data import Recipe
 from convspec.conformance.investigation import Occurrence
-from convspec.conformance.report import Finding, StoredCase
+from convspec.conformance.report import Finding
+from convspec.conformance.stored import StoredCase
 from convspec.conformance.subject import is_backward
 from convspec.conformance.tally import Tally
 from convspec.spec.errors import ConvspecError

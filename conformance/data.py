@@ -78,7 +78,7 @@ class Recipe:
         return np.rint(values * 64) / 64 if self.positions == "lattice" else values
 
 
-EXACT = Precision("exact", np.dtype(np.float64), 53, 0.0)
+EXACT = Precision("exact", "float64", 53, 0.0)
 
 
 def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Precision) -> Array:

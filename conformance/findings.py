@@ -8,9 +8,10 @@ from convspec.conformance.investigation import Fault, Investigator, Occurrence
 from convspec.conformance.judge import Failure
 from convspec.conformance.known import KnownFailure
 from convspec.conformance.protocol import Request
-from convspec.conformance.report import ErrorMap, Finding, StoredCase
+from convspec.conformance.report import ErrorMap, Finding
 from convspec.conformance.reproducer import write_script
 from convspec.conformance.sizing import cost
+from convspec.conformance.stored import StoredCase
 from convspec.conformance.subject import Subject, is_backward
 
 _MOST_PENDING = 300

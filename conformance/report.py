@@ -1,21 +1,14 @@
 """What a run found, as the JSON report holds it. docs/commands.md describes the format."""
 
 from collections.abc import Iterable
-from math import prod
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field
 
-from convspec.backends.layouts import LAYOUTS
-from convspec.conformance.case import GRAD, Case, Demand
 from convspec.conformance.files import write_atomically
 from convspec.conformance.judge import Element, Kind, Spread
-from convspec.conformance.protocol import Request
-from convspec.spec.errors import ConvspecError
-from convspec.spec.operator import Call, Operator
-from convspec.spec.precision import precision_named
+from convspec.conformance.stored import Record, StoredCase
 
 Status = Literal["pass", "fail", "known", "unsupported"]
 Passes = Literal["forward", "forward+backward"]
@@ -23,78 +16,7 @@ Command = Literal["check", "fuzz", "replay", "bench"]
 FORMAT = 1
 
 
-class _Record(BaseModel):
-    # JSON has no NaN or infinity, so they are written as strings.
-    model_config = ConfigDict(ser_json_inf_nan="strings", defer_build=True)
-
-
-class StoredTensor(_Record):
-    shape: tuple[int, ...]
-    layout: Annotated[str, Field(pattern=f"^({'|'.join(LAYOUTS)})$")]
-    values: list[int] | list[float]
-    """In row-major order, whatever the layout."""
-
-    @model_validator(mode="after")
-    def _check_size(self) -> "StoredTensor":
-        if min(self.shape, default=0) < 0 or prod(self.shape) != len(self.values):
-            raise ValueError(f"{len(self.values)} values do not fill the shape {self.shape}")
-        return self
-
-
-class StoredCase(_Record):
-    op: str
-    dtype: str
-    variables: dict[str, Any]
-    """Every dimension and attribute."""
-    tensors: dict[str, StoredTensor]
-    """The inputs that are present, and `grad` for a backward call."""
-    demand: Demand = "conform"
-    about: str = ""
-    backward_first: bool = False
-
-    @classmethod
-    def of(cls, request: Request, case: Case | None = None) -> "StoredCase":
-        tensors = {
-            name: StoredTensor(
-                shape=values.shape,
-                layout=layout,
-                values=values.astype(values.dtype if values.dtype.kind == "i" else float).reshape(-1).tolist(),
-            )
-            for name, (values, layout) in request.tensors.items()
-        }
-        stored = cls(op=request.operator, dtype=request.dtype, variables=request.variables, tensors=tensors)
-        if case:
-            stored.demand, stored.about, stored.backward_first = case.demand, case.about, case.backward_first
-        return stored
-
-    def restore(self, operator: Operator) -> Case:
-        try:
-            return self._restore(operator)
-        except (ValueError, TypeError, LookupError, OverflowError) as error:
-            raise ConvspecError(f"a stored case is damaged, or does not fit the spec of {self.op}: {error}") from None
-
-    def _restore(self, operator: Operator) -> Case:
-        precision, inputs, tensors = precision_named(self.dtype), operator.spec.inputs, {}
-        for name, tensor in self.tensors.items():
-            is_integer = name != GRAD and inputs[name].type == "int"
-            tensors[name] = np.array(tensor.values, np.int64 if is_integer else precision.storage).reshape(tensor.shape)
-        shapes = {name: tensor.shape for name, tensor in tensors.items() if name != GRAD}
-        if self.demand == "refuse":
-            values = {name: tuple(v) if isinstance(v, list) else v for name, v in self.variables.items()}
-            call = Call(operator, values, frozenset(shapes))
-            tensors = {name: tensors[name] for name in operator.required_inputs} | {GRAD: np.zeros(1)} | tensors
-        else:
-            call = operator.bind(shapes, {name: self.variables.get(name) for name in operator.spec.attributes})
-            tensors.setdefault(GRAD, np.ones(call.shapes[operator.family.differentiated], precision.storage))
-            call.check_grad(tensors[GRAD].shape)
-        layouts = {name: tensor.layout for name, tensor in self.tensors.items()}
-        case = Case(call, precision, tensors, layouts, self.backward_first, self.demand, self.about)
-        if case.is_judged:
-            case.evaluation.check_data()
-        return case
-
-
-class ErrorMap(_Record):
+class ErrorMap(Record):
     shape: tuple[int, ...]
     cells: Annotated[list[list[float]], Field(min_length=1)]
     """Error over bound along the last two axes, in coarse blocks, with the worst of the other axes."""
@@ -108,7 +30,7 @@ class ErrorMap(_Record):
         return cls(shape=best.shape, cells=[[float(f"{v:.3g}") for v in row] for row in best.cells])
 
 
-class Finding(_Record):
+class Finding(Record):
     kind: Kind
     tensor: str | None
     message: str
@@ -129,13 +51,13 @@ class Finding(_Record):
     script: str
 
 
-class Reach(_Record):
+class Reach(Record):
     reached: int
     missed: list[str] = []
     """What the rules and SUPPORTS allow, but no judged case had."""
 
 
-class Accuracy(_Record):
+class Accuracy(Record):
     error_over_bound: float
     """The worst of any element that passed."""
     ulp: float
@@ -144,7 +66,7 @@ class Accuracy(_Record):
     """Mostly a measure of the longest sum."""
 
 
-class Timing(_Record):
+class Timing(Record):
     backend: str
     op: str
     dtype: str
@@ -174,7 +96,7 @@ class Timing(_Record):
         return self.status == "wrong" and not self.is_known
 
 
-class Peak(_Record):
+class Peak(Record):
     """What a device reaches in a large matrix product and in a copy."""
 
     device: str
@@ -183,7 +105,7 @@ class Peak(_Record):
     gigabytes_per_second: float
 
 
-class Result(_Record):
+class Result(Record):
     backend: str
     op: str
     dtype: str
@@ -203,7 +125,7 @@ class Result(_Record):
     backend_seconds: float | None = None
 
 
-class Agreement(_Record):
+class Agreement(Record):
     backends: tuple[str, str]
     op: str
     dtype: str
@@ -214,7 +136,7 @@ class Agreement(_Record):
     """The largest gap over that distance, leaving out cases that hit a known failure."""
 
 
-class KnownFailureUse(_Record):
+class KnownFailureUse(Record):
     backend: str
     place: str
     reason: str
@@ -223,7 +145,7 @@ class KnownFailureUse(_Record):
     failures: int
 
 
-class BackendInfo(_Record):
+class BackendInfo(Record):
     name: str
     arrays: str
     versions: dict[str, str]
@@ -231,7 +153,7 @@ class BackendInfo(_Record):
     notes: list[str] = []
 
 
-class Report(_Record):
+class Report(Record):
     format: Literal[1] = 1
     command: Command = "check"
     seed: int

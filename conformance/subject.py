@@ -15,7 +15,8 @@ from convspec.conformance.case import GRAD, Case
 from convspec.conformance.domain import Domain, keywords_named
 from convspec.conformance.judge import Accuracy, Failure, judge
 from convspec.conformance.protocol import Reply, Request
-from convspec.conformance.report import BackendInfo, StoredCase
+from convspec.conformance.report import BackendInfo
+from convspec.conformance.stored import StoredCase
 from convspec.conformance.worker import Caller
 from convspec.spec.catalog import Catalog, select
 from convspec.spec.errors import ConvspecError, suggest

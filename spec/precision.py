@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,7 +15,7 @@ Array = NDArray[Any]
 @dataclass(frozen=True)
 class Precision:
     name: str
-    storage: np.dtype[Any]
+    stored_as: str
     bits: int
     """Significant bits of a value."""
     unit: float
@@ -29,12 +28,25 @@ class Precision:
     """A quotient of whole numbers that lies on a jump must be rounded as in exact arithmetic."""
 
     @cached_property
+    def _limits(self) -> Any:
+        if self.stored_as != "bfloat16":
+            return np.finfo(self.stored_as)
+        # Imported on use: it takes half a second, in the checker and again in each worker.
+        import ml_dtypes
+
+        return ml_dtypes.finfo(ml_dtypes.bfloat16)
+
+    @cached_property
+    def storage(self) -> np.dtype[Any]:
+        return np.dtype(self._limits.dtype)
+
+    @cached_property
     def largest(self) -> float:
-        return float(ml_dtypes.finfo(self.storage).max)
+        return float(self._limits.max)
 
     @cached_property
     def smallest(self) -> float:
-        return float(ml_dtypes.finfo(self.storage).smallest_subnormal)
+        return float(self._limits.smallest_subnormal)
 
     def round(self, values: Array) -> Array:
         """The nearest finite values of this type, in its storage dtype."""
@@ -48,12 +60,12 @@ PRECISIONS = {
     precision.name: precision
     for precision in (
         # Twice the unit roundoff, because the spec's own float64 arithmetic rounds as much as the backend's.
-        Precision("float64", np.dtype(np.float64), 53, 2.0**-52),
-        Precision("float32", np.dtype(np.float32), 24, 2.0**-24),
+        Precision("float64", "float64", 53, 2.0**-52),
+        Precision("float32", "float32", 24, 2.0**-24),
         # Tensor cores may truncate their operands, which costs twice what rounding does.
-        Precision("tf32", np.dtype(np.float32), 11, 2.0**-24, 2.0**-10),
-        Precision("float16", np.dtype(np.float16), 11, 2.0**-24, 2.0**-11),
-        Precision("bfloat16", np.dtype(ml_dtypes.bfloat16), 8, 2.0**-24, 2.0**-8),
+        Precision("tf32", "float32", 11, 2.0**-24, 2.0**-10),
+        Precision("float16", "float16", 11, 2.0**-24, 2.0**-11),
+        Precision("bfloat16", "bfloat16", 8, 2.0**-24, 2.0**-8),
     )
 }
 

@@ -74,8 +74,8 @@ TORCH = [
     # Each window has 2 * 2 * 15 taps.
     ("oneDNN never", "conv3d", "bfloat16", {"x": ones((1, 2, 2, 2, 47)), "weight": ones((2, 1, 2, 2, 15)), "groups": 2},
      "y", 0, 60),
-    ("On channels-last data, oneDNN", "conv_transpose2d", "float32", {"x": ones((1, 22000, 1, 1)), "weight": ones((22000, 1, 3, 1))},
-     "y", 0, 22000),
+    ("On channels-last data, oneDNN", "conv_transpose2d", "float32", {"x": ones((1, 22000, 1, 1)),
+     "weight": ones((22000, 1, 3, 1))}, "y", 0, 22000),
     ("The maximum starts", "roi_pool", "float64", {"x": [[[[-1e40]]]], "rois": np.zeros((1, 5)), "output_size": 1},
      "y", 0, -1e40),
     # 11 * 26 / 22 is 13.
@@ -85,8 +85,8 @@ TORCH = [
     ("A quotient", "roi_pool", "float32", {"x": [[[range(64)]]], "rois": [[0, 0, 0, 56, 0]], "output_size": (1, 7)},
      "y", 6, 56),
     # Each window is one element.
-    ("On channels-last data, a window", "max_pool3d", "float32", {"x": np.full((1, 2, 2, 1, 1), -np.inf), "kernel_size": 1},
-     "indices", 1, 1),
+    ("On channels-last data, a window", "max_pool3d", "float32", {"x": np.full((1, 2, 2, 1, 1), -np.inf),
+     "kernel_size": 1}, "indices", 1, 1),
 ]  # fmt: skip
 ONNX_RUNTIME = [
     ("A far-away position", "grid_sample2d", "float32", {"x": [[[[1, 2, 3, 4]]]], "grid": [[[[2.0**23, 0]]]],

@@ -7,7 +7,8 @@ import numpy as np
 import yaml
 
 from convspec.conformance.judge import Element
-from convspec.conformance.report import Finding, Result, StoredCase, StoredTensor, Timing
+from convspec.conformance.report import Finding, Result, Timing
+from convspec.conformance.stored import StoredCase, StoredTensor
 from convspec.spec.text import printable
 
 _LONGEST_SCRIPT = 6000
