@@ -56,6 +56,12 @@ class _Outputs:
                 result = run(progress)
         except jobs.Interrupted as interruption:
             result = interruption.report
+        except jobs.StoppedError as error:
+            self._deliver(error.report)
+            raise
+        return self._deliver(result)
+
+    def _deliver(self, result: Report) -> int:
         try:
             self.write(result)
         finally:

@@ -37,10 +37,13 @@ def export(arguments: dict[str, Any]) -> None:
 
 
 def write_docs(out: Path, ops: list[str], specs: list[Path]) -> None:
-    from convspec.spec.pages.reference import reference_files
+    from convspec.spec.pages.reference import MARK, reference_files
 
     catalog = project_catalog(specs)
     files = reference_files(select(catalog, ops or catalog))
+    for path in (out / name for name in files):
+        if path.is_file() and MARK.encode() not in path.read_bytes():
+            raise ConvspecError(f"{path} exists and was not written by convspec; choose another folder")
     for name, text in files.items():
         make_folder((out / name).parent)
         write_atomically(out / name, text)

@@ -28,20 +28,20 @@ def add_timings(report: Report, session: Session, progress: Progress, is_thoroug
             for number, ((op, dtype), row) in enumerate(rows.items()):
                 progress(f"timing {op} {dtype}", number / len(rows))
                 for group in _time(timed, op, dtype, row, is_thorough):
-                    _compare(list(group.values()), report.baseline)
                     for subject, timing in group.items():
                         _add_roofline_share(report.peaks, subject, timing)
                     report.timings += group.values()
                 _withdraw_wrong_kernels(report.timings, op, dtype)
+                _compare([t for t in report.timings if (t.op, t.dtype) == (op, dtype)], report.baseline)
     except KeyboardInterrupt:
         report.interrupted = True
         raise Interrupted(report) from None
 
 
 def _baseline(wanted: str | None, names: list[str]) -> str | None:
-    if wanted is None:
-        return next((name for name in names if name.partition(":")[0] == "torch"), names[0]) if names[1:] else None
-    return wanted if wanted in names else None
+    if wanted in names:
+        return wanted
+    return next((name for name in names if name.partition(":")[0] == "torch"), names[0]) if names[1:] else None
 
 
 def _time(session: Session, op: str, dtype: str, row: list[str], is_thorough: bool) -> Iterator[dict[Subject, Timing]]:
@@ -62,7 +62,7 @@ def _withdraw_wrong_kernels(timings: list[Timing], op: str, dtype: str) -> None:
 def _compare(timings: list[Timing], baseline: str | None) -> None:
     comparable = [timing for timing in timings if timing.seconds and timing.is_as_stated]
     for base in (timing for timing in comparable if timing.backend == baseline):
-        for timing in comparable:
+        for timing in (t for t in comparable if (t.workload, t.passes) == (base.workload, base.passes)):
             timing.speedup = (base.seconds or 0) / (timing.seconds or 1)
 
 

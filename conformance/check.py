@@ -8,7 +8,8 @@ from convspec.conformance.bench import add_timings
 from convspec.conformance.jobs import Progress, Task, no_progress, run_tasks
 from convspec.conformance.report import Report
 from convspec.conformance.session import Session, Unit
-from convspec.conformance.settings import PathLike, Settings
+from convspec.conformance.settings import BenchSettings, PathLike, Settings
+from convspec.spec.errors import ConvspecError, suggest
 
 CASES_BEFORE_BENCH = 30
 
@@ -51,15 +52,14 @@ def bench(*backends: PathLike, progress: Progress = no_progress, **options: Any)
 
 def run_bench(settings: Settings, progress: Progress = no_progress) -> Report:
     """A short check comes first, because a wrong kernel's speed means nothing."""
-    update = {"cases": settings.cases if settings.is_given("cases") else CASES_BEFORE_BENCH}
-    session = Session(settings.model_copy(update=update))
-
-    def plan(units: list[Unit]) -> list[Task]:
-        has_float32 = any(unit.dtype == "float32" for unit in units)
-        return _one_task_each([u for u in units if settings.dtypes or u.dtype == "float32" or not has_float32])
-
-    report = run_tasks(session, plan, progress, "bench")
+    if settings.baseline not in (None, *settings.backends):
+        advice = suggest(str(settings.baseline), settings.backends)
+        raise ConvspecError(f"the baseline {settings.baseline!r} is not among the backends named. {advice}")
+    session = Session(BenchSettings.of({"cases": CASES_BEFORE_BENCH} | settings.model_dump(exclude_unset=True)))
+    report = run_tasks(session, _one_task_each, progress, "bench")
     add_timings(report, session, progress, is_thorough=True)
+    if report.ok and not report.shards and not any(timing.seconds for timing in report.timings):
+        report.incomplete = "nothing was timed; a backend must not be emulated, and must accept a workload in the spec"
     return report
 
 

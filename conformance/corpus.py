@@ -1,61 +1,77 @@
 """Keeps a backend's failing cases in Hypothesis's example database, so that the next run tries them first."""
 
+import os
+from functools import partial
 from pathlib import Path
 
 from hypothesis.database import DirectoryBasedExampleDatabase
-from pydantic import TypeAdapter
 
 from convspec.conformance.data import Recipe
 from convspec.conformance.investigation import Occurrence
 from convspec.conformance.report import Finding
-from convspec.conformance.stored import StoredCase
-from convspec.conformance.subject import is_backward
+from convspec.conformance.stored import Record, StoredCase
+from convspec.conformance.subject import is_backward, until_it_fails
 from convspec.conformance.tally import Tally
 from convspec.spec.errors import ConvspecError
 
-_CALLS = TypeAdapter(list[StoredCase])
-"""Whole calls as JSON, the failing one last. Hypothesis's own choices would mean other cases in another release."""
 _MOST_UNSHRUNK = 4
+
+
+class _Entry(Record):
+    """Whole calls, because Hypothesis's own choices would mean other cases in another release."""
+
+    case: StoredCase
+    tensor: str | None
+    earlier: list[StoredCase] = []
+    repeats: bool = False
 
 
 class Corpus:
     def __init__(self, folder: Path, tally: Tally) -> None:
-        self._database, self._tally = DirectoryBasedExampleDatabase(folder), tally
-        backend = Path(tally.subject.name).as_posix()
+        self._database, self._tally, backend = DirectoryBasedExampleDatabase(folder), tally, tally.subject.name
+        # Told from the database, so that the folder that a run starts in does not matter.
+        backend = os.path.relpath(backend, folder) if Path(backend).is_file() else backend
         self._key = f"convspec 1 {backend} {tally.operator.name} {tally.dtype}".encode()
         self._superseded: set[bytes] = set()
         self._unshrunk = 0
         tally.findings.on_new = self._keep_as_found
 
     def retry(self) -> None:
-        """Runs the stored cases, and forgets those that now pass."""
+        """Runs the stored cases, and forgets those that now pass or are known failures."""
         tally, subject = self._tally, self._tally.subject
         for value in sorted(self._database.fetch(self._key), key=len):
             try:
-                *earlier, last = _CALLS.validate_json(value)
-                case, calls = subject.restore(last), subject.restore_calls(earlier)
+                entry = _Entry.model_validate_json(value)
+                case, calls = subject.restore(entry.case), subject.restore_calls(entry.earlier)
             except (ValueError, ConvspecError):
                 continue  # It is damaged, or the backend does not accept it now.
             subject.repeat(calls)
-            trial = tally.run_stored(Recipe(case.call, layouts=case.wished_layouts), case)
-            if trial.failures and not trial.is_excused:
+            recipe = Recipe(case.call, layouts=case.wished_layouts)
+            trial = until_it_fails(partial(tally.run_stored, recipe, case), entry.repeats)
+            excuses = [known for known in tally.known if known.applies_to(case)]
+            if any(not any(known.explains(failure) for known in excuses) for failure in trial.failures):
                 self._superseded.add(value)
-            elif trial.declined is None:
+            elif not trial.left_out(entry.tensor):
                 self._database.delete(self._key, value)
 
-    def _save(self, calls: list[StoredCase]) -> bytes:
-        self._database.save(self._key, value := _CALLS.dump_json(calls))
+    def _save(self, entry: _Entry) -> bytes:
+        self._database.save(self._key, value := entry.model_dump_json().encode())
         return value
 
     def _keep_as_found(self, occurrence: Occurrence) -> None:
         """At once, in case the run is killed while it shrinks."""
         if not occurrence.excuse and self._unshrunk < _MOST_UNSHRUNK:
             self._unshrunk += 1
-            request = self._tally.subject.request(occurrence.case, is_backward(occurrence.failure, occurrence.case))
-            self._superseded.add(self._save([StoredCase.of(request, occurrence.case)]))
+            case, failure = occurrence.case, occurrence.failure
+            stored = StoredCase.of(self._tally.subject.request(case, is_backward(failure, case)), case)
+            self._superseded.add(self._save(_Entry(case=stored, tensor=failure.tensor)))
 
     def keep_shrunk(self, findings: list[Finding]) -> None:
-        shrunk = {self._save([*finding.earlier, finding.case]) for finding in findings if finding.known is None}
+        shrunk = {
+            self._save(_Entry(case=found.case, tensor=found.tensor, earlier=found.earlier, repeats=found.repeats))
+            for found in findings
+            if found.known is None
+        }
         for value in self._superseded - shrunk:
             self._database.delete(self._key, value)
         self._superseded, self._unshrunk = set(), 0

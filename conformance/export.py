@@ -32,6 +32,8 @@ def export_cases(settings: Settings, supports: str, out: Path) -> int:
     operators = select(checked_catalog(settings.spec), settings.ops)
     precisions = dict.fromkeys(precision_named(name) for name in settings.dtypes or ("float32",))
     domains = [Domain.restricted(op, frozenset(op.keywords), supports, Place("--supports")) for op in operators]
+    for domain in (domain for domain in domains if solve(domain, {}) is None):
+        raise ConvspecError(f"no valid case of {domain.operator.name} was found that meets {supports}")
     if out.is_dir() and any(out.iterdir()):
         raise ConvspecError(f"{out} is not empty; choose a new folder, so that no old cases are mixed in")
     listed = []
@@ -47,8 +49,6 @@ def export_cases(settings: Settings, supports: str, out: Path) -> int:
 
 
 def _recipes(domain: Domain, settings: Settings, dtype: str) -> Iterator[Recipe]:
-    if solve(domain, {}) is None:
-        raise ConvspecError(f"no valid case of {domain.operator.name} was found that meets {domain.supports}")
     draws = islice(planned(domain, settings.seed, dtype), settings.cases * _DRAWS_PER_CASE)
     return islice(filter(None, draws), settings.cases)
 

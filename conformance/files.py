@@ -11,6 +11,8 @@ def check_writable(path: Path) -> None:
     folder = path.resolve().parent
     if path.exists() and not path.is_file():
         raise ConvspecError(f"cannot write {path}: it is not a regular file")
+    if path.suffix.lower() in (".py", ".yaml", ".yml", ".toml"):
+        raise ConvspecError(f"cannot write a report to {path}, which is named like a source file")
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ConvspecError(f"cannot write {path}: {folder} is not a writable folder")
 

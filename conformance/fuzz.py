@@ -1,22 +1,23 @@
 """Explores until the time is up, giving each operator and dtype its turn."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from random import SystemRandom
 from time import monotonic
 from typing import Any
 
 from convspec.conformance.bench import add_timings
 from convspec.conformance.corpus import Corpus
+from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.exploring import explored
 from convspec.conformance.files import make_folder
 from convspec.conformance.jobs import Progress, Task, no_progress, run_tasks
-from convspec.conformance.merging import combined
 from convspec.conformance.report import Report
 from convspec.conformance.session import Session, Unit
 from convspec.conformance.settings import PathLike, Settings
+from convspec.conformance.tally import Tally
 
 _TURNS = 3
 _LONGEST_TURN = 2.0
@@ -48,7 +49,6 @@ def run_fuzz(settings: Settings, progress: Progress = no_progress, checkpoint: C
         return [partial(_fuzz_units, group, job // len(units), deadline, saver) for job, group in enumerate(groups)]
 
     report = run_tasks(session, plan, progress, "fuzz")
-    report.results = combined(report.results)
     if settings.bench:
         add_timings(report, session, progress)
     return report
@@ -64,6 +64,7 @@ class _Explorer:
         for tally in self.round.tallies:
             tally.is_open_ended = True
         self.corpora = {tally: Corpus(session.settings.database, tally) for tally in self.round.tallies}
+        self._strictly_checked: set[Domain] = set()
         self._searches = {domain: self._search(domain) for domain in self.round.owners}
 
     @property
@@ -74,17 +75,27 @@ class _Explorer:
         """Planned cases come between Hypothesis's, for their sequences of calls and their aim at boundaries."""
         current, plan = self.round, self.round.plan(domain)
         for batch in count():
-            for recipes in (
-                lambda: islice(plan, _PLANNED_PER_BATCH),
-                partial(explored, domain, f"{current.seed}/{self.unit}/{batch}", _EXPLORED_PER_BATCH),
-            ):
-                for recipe in recipes():
-                    if not (owners := [tally for tally in current.owners[domain] if tally.progress < 1]):
-                        return
-                    current.run_case(recipe, owners)
-                    yield
+            yield from self._run(domain, islice(plan, _PLANNED_PER_BATCH))
             if batch % _BATCHES_PER_STRICT_RUN == 0:
                 yield from current.run_strict(domain, current.seed + batch)
+                self._strictly_checked.add(domain)
+            if not self._wanting_cases(domain):
+                return
+            yield from self._run(domain, explored(domain, f"{current.seed}/{self.unit}/{batch}", _EXPLORED_PER_BATCH))
+
+    def _wanting_cases(self, domain: Domain) -> list[Tally]:
+        return [tally for tally in self.round.owners[domain] if tally.progress < 1]
+
+    def _run(self, domain: Domain, recipes: Iterable[Recipe | None]) -> Iterator[None]:
+        for recipe in takewhile(lambda _: self._wanting_cases(domain), recipes):
+            self.round.run_case(recipe, self._wanting_cases(domain))
+            yield
+
+    def add_to(self, report: Report) -> None:
+        self.round.add_to(report)
+        if self.round.is_strict and self.round.owners.keys() - self._strictly_checked:
+            for result in (result for result in report.results if (result.op, result.dtype) == self.unit):
+                result.not_exercised.append("some of the strict cases: the time ran out first")
 
     def take_turn(self, seconds: float) -> None:
         start, searches = monotonic(), list(self._searches.items())
@@ -127,7 +138,7 @@ def _fuzz_units(
         if explorer.investigate() and checkpoint:
             so_far = report.model_copy(deep=True, update={"interrupted": True})
             for each in explorers:
-                each.round.add_to(so_far)
+                each.add_to(so_far)
             checkpoint(so_far)
 
     try:
@@ -145,4 +156,4 @@ def _fuzz_units(
                 break
     finally:
         for explorer in explorers:
-            explorer.round.add_to(report)
+            explorer.add_to(report)

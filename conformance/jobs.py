@@ -11,6 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Protocol
 
+from convspec.conformance.merging import combined
 from convspec.conformance.report import Command, Report
 from convspec.conformance.session import Session, Unit, one_thread
 from convspec.conformance.settings import Settings
@@ -36,6 +37,14 @@ class Interrupted(KeyboardInterrupt):
         self.report = report
 
 
+class StoppedError(ConvspecError):
+    """A mistake that showed only after some results, which are in `report`."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+
 def no_progress(label: str, done: float) -> None:
     pass
 
@@ -49,6 +58,11 @@ def run_tasks(session: Session, plan: Planner, progress: Progress, command: Comm
     except KeyboardInterrupt:
         report.interrupted = True
         raise Interrupted(report) from None
+    except ConvspecError as error:
+        if not report.results:
+            raise
+        report.incomplete = "it stopped at a mistake, so the report is partial"
+        raise StoppedError(str(error), report) from None
     return report
 
 
@@ -89,6 +103,7 @@ def _run_in_jobs(session: Session, plan: Planner, report: Report, progress: Prog
             pool.shutdown(cancel_futures=True)
             for part in _finished(futures):
                 report.absorb(part)
+            report.results = combined(report.results)
 
 
 def _finished(futures: Iterable[Future[Report]]) -> list[Report]:

@@ -53,7 +53,7 @@ def merged(reports: Sequence[Report]) -> Report:
     )
     for report in reports:
         whole.absorb(report)
-    whole.results = combined(whole.results)
+    whole.results, whole.split = combined(whole.results), ""
     whole.incomplete = next(filter(None, (_problem(parts) for parts in _runs(reports))), None)
     return whole
 
@@ -64,7 +64,14 @@ def _runs(reports: Sequence[Report]) -> Iterable[list[Report]]:
     for number, report in enumerate(reports):
         planned = (report.seed, report.requested_cases) if report.command == "check" else ()
         names = [backend.name for backend in report.backends]
-        settings = (*planned, report.strict, *report.requested_ops, *names, *{count for _, count in report.shards})
+        settings = (
+            *planned,
+            report.strict,
+            report.split,
+            *report.requested_ops,
+            *names,
+            *{count for _, count in report.shards},
+        )
         runs.setdefault(settings if report.shards else number, []).append(report)
     return runs.values()
 

@@ -47,6 +47,7 @@ class Plugin:
         self._json = None if hasattr(config, "workerinput") else config.getoption("convspec_json")
         self._folder, self._parts, self.resources = config.invocation_params.dir, list[Report](), ExitStack()
         self.is_timing = bool(config.getoption("benchmark_only", False))
+        self._problem: str | None = None
         config.add_cleanup(self.resources.close)
         with _mistakes_raise(pytest.UsageError):
             self.settings = project_settings(options, Path.cwd())
@@ -75,17 +76,26 @@ class Plugin:
             self._parts.append(Report.model_validate_json(report.convspec))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._parts or hasattr(session.config, "workerinput"):
+        if hasattr(session.config, "workerinput"):
             return
-        whole = self._parts[0].model_copy(update={"requested_ops": []})
+        whole = Report(seed=self.settings.seed)
+        if self._parts:
+            # Only the operators that -k and the like have left can be held to a verdict.
+            ran = {result.op for part in self._parts for result in part.results}
+            whole = self._parts[0].model_copy(update={"requested_ops": sorted(ran & {*self._parts[0].requested_ops})})
         for part in self._parts[1:]:
             whole.absorb(part)
         whole.results = combined(whole.results)
+        whole.interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED or bool(session.shouldfail)
         if self._json:
             whole.write_json(self._folder / self._json)
         # A backend that declines everything must not leave CI green.
-        if whole.problem and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        if self._parts and whole.problem and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus, self._problem = pytest.ExitCode.NO_TESTS_COLLECTED, whole.problem
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._problem:
+            terminalreporter.write_line(printable(f"convspec gives no verdict: {self._problem}"), red=True)
 
 
 class BackendTests(pytest.Collector):

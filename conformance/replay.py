@@ -9,11 +9,9 @@ from convspec.conformance.lint import checked_catalog
 from convspec.conformance.merging import combined, read_report
 from convspec.conformance.report import Finding, Report, Result
 from convspec.conformance.settings import PathLike, Settings
-from convspec.conformance.subject import OutOfDomainError, Subject
+from convspec.conformance.subject import OutOfDomainError, Subject, until_it_fails
 from convspec.conformance.worker import Worker
 from convspec.spec.catalog import Catalog, select
-
-_TRIES_IF_ERRATIC = 30
 
 
 def replay(
@@ -44,6 +42,10 @@ def replay(
             new.results += [_rerun(subject, finding) for finding in findings]
     if declined := sum(result.declined for result in new.results):
         new.incomplete = f"the backend did not take {declined} of the {len(new.results)} findings"
+    elif any(timing.is_failure for timing in old.timings):
+        new.incomplete = "a failure on a workload is too large to store; run `convspec bench` again"
+    elif not work and old.problem:
+        new.incomplete = f"the report has no findings, and no verdict either: {old.problem}"
     new.results = combined(new.results)
     return new
 
@@ -62,17 +64,15 @@ def _rerun(subject: Subject, old: Finding) -> Result:
     try:
         case, earlier = subject.restore(old.case), subject.restore_calls(old.earlier)
         subject.repeat(earlier)
-        trials = (subject.run(case) for _ in range(1 if old.repeats else _TRIES_IF_ERRATIC))
-        trial = next((trial for trial in trials if trial.failures or trial.declined is not None), None)
-        if trial and trial.declined is not None:
-            raise OutOfDomainError(trial.declined or "no reason given")
+        trial = until_it_fails(lambda: subject.run(case), old.repeats)
+        if reason := trial.left_out(old.tensor):
+            raise OutOfDomainError(reason)
     except OutOfDomainError as error:
         result.status, result.cases, result.declined, result.declined_reasons = "unsupported", 0, 1, {str(error): 1}
         return result
-    failures = trial.failures if trial else []
     # If the same failure is back, the case's other failures have findings of their own.
-    same = [failure for failure in failures if failure.signature == (old.kind, old.tensor)]
-    for failure in same or (failures if old.known is None else ()):
+    same = [failure for failure in trial.failures if failure.signature == (old.kind, old.tensor)]
+    for failure in same or trial.failures:
         finding = finding_of(subject, case, failure, earlier)
         if same:
             finding.known, finding.when, finding.repeats = old.known, old.when, old.repeats

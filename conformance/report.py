@@ -163,6 +163,8 @@ class Report(Record):
     specs: list[str] = []
     shards: list[tuple[int, int]] = []
     """The parts of a split run that it holds. None are listed for a whole run."""
+    split: str = ""
+    """A digest of the operators and dtypes that were split, which all shards of a run share."""
     interrupted: bool = False
     incomplete: str | None = None
     """What else keeps it from giving a verdict."""
@@ -194,7 +196,11 @@ class Report(Record):
             for op in self.requested_ops:
                 if (backend.name, op) not in judged:
                     return f"{op} is unsupported on {backend.name}"
-        return None if judged else "everything was unsupported"
+        if not judged:
+            return "everything was unsupported"
+        # One that lacks the dtypes asked for has declined nothing.
+        idle = {result.backend for result in self.results if result.declined} - {name for name, _ in judged}
+        return f"everything was unsupported on {min(idle)}" if idle else None
 
     @property
     def exit_code(self) -> int:
@@ -220,6 +226,7 @@ class Report(Record):
         names = {backend.name for backend in self.backends}
         self.backends += [backend for backend in part.backends if backend.name not in names]
         self.unavailable |= part.unavailable
+        self.split = self.split or part.split
         self.results += part.results
         self.agreement += part.agreement
         self.timings += part.timings

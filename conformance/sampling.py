@@ -108,7 +108,7 @@ def sample_of(case: Case, rng: np.random.Generator) -> Sample | None:
             picks[name] = sorted({*[last, 0, int(rng.integers(last + 1))][:count]})
             if cost(sample.part.call) > _CHEAP and (part := _sliced(case, picks)):
                 sample = Sample(case, part, dict(picks))
-    part = sample.part.call
+    smaller = sample.part.call
     # `cost` multiplies all the indices, which is far too much for a formula in several steps.
-    work = min(cost(part), max(count_terms(part, sample.part.inputs), part.scratch) // 8)
+    work = min(cost(smaller), max(count_terms(smaller, sample.part.inputs), smaller.scratch) // 8)
     return sample if work <= _LIMIT else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from hashlib import sha256
 from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
@@ -15,7 +16,7 @@ from convspec.conformance.subject import Subject
 from convspec.conformance.tally import Tally
 from convspec.conformance.worker import Worker
 from convspec.spec.catalog import built_in, select
-from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.errors import ConvspecError
 from convspec.spec.precision import PRECISIONS, precision_named
 
 _DEFAULT_BACKENDS = (("numpy",), ("cupy",), ("torch:cuda", "torch"))
@@ -40,9 +41,6 @@ class Session:
         self._named = select(self.catalog, settings.ops)
         self._dtypes = {precision_named(name).name for name in settings.dtypes}
         self._is_timed = is_timed
-        if settings.baseline not in (None, *settings.backends) and not is_timed:
-            advice = suggest(str(settings.baseline), settings.backends)
-            raise ConvspecError(f"the baseline {settings.baseline!r} is not among the backends named. {advice}")
         if settings.known:
             read_known_failures(settings.known, self.catalog, set())
         self.subjects: dict[Subject, list[KnownFailure]] = {}
@@ -83,18 +81,23 @@ class Session:
             strict=settings.strict,
             specs=list(settings.spec),
             shards=[settings.shard] if settings.shard else [],
+            split=sha256(str(self._all_units()).encode()).hexdigest()[:12] if settings.shard and self.subjects else "",
             backends=[subject.info(self.catalog) for subject in self.subjects],
             unavailable=self._unavailable,
         )
 
     def units(self) -> list[Unit]:
         """Those of this shard."""
+        number, count = self.settings.shard or (1, 1)
+        return self._all_units()[number - 1 :: count]
+
+    def _all_units(self) -> list[Unit]:
         names = [operator.name for operator in self._named]
         names = names or [name for name in self.catalog if any(name in subject.domains for subject in self.subjects)]
         dtypes = self._dtypes or {dtype for subject in self.subjects for dtype in subject.description.dtypes}
-        units = [Unit(name, dtype) for name in names for dtype in PRECISIONS if dtype in dtypes]
-        number, count = self.settings.shard or (1, 1)
-        return units[number - 1 :: count]
+        if self.settings.prefers_float32 and not self._dtypes and "float32" in dtypes:
+            dtypes = {"float32"}
+        return [Unit(name, dtype) for name in names for dtype in PRECISIONS if dtype in dtypes]
 
     def open(self, unit: Unit) -> Round:
         tallies, lacking = [], []

@@ -71,6 +71,10 @@ class Settings(BaseModel):
     time: Annotated[float, BeforeValidator(seconds_in), Field(gt=0, allow_inf_nan=False)] = 600
     database: Path = Path(".hypothesis/examples")
 
+    @property
+    def prefers_float32(self) -> bool:
+        return False
+
     @classmethod
     def of(cls, values: Mapping[str, Any], origin: str = "") -> "Settings":
         """None leaves a setting at its default."""
@@ -87,6 +91,14 @@ class Settings(BaseModel):
         return key in self.model_fields_set
 
 
+class BenchSettings(Settings):
+    """Timing every workload in every dtype would take very long."""
+
+    @property
+    def prefers_float32(self) -> bool:
+        return True
+
+
 def project_settings(options: Mapping[str, Any], folder: Path, ignored: Collection[str] = ()) -> Settings:
     """The options, over what the nearest pyproject.toml at or above the folder says of all but `ignored`."""
     files = (parent / "pyproject.toml" for parent in (folder, *folder.parents))
@@ -100,7 +112,8 @@ def _stored_settings(path: Path) -> dict[str, Any]:
         tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {})
     except (OSError, ValueError) as error:
         raise ConvspecError(f"{path}: cannot be read: {error}") from None
-    table = {name.lower(): value for name, value in tools.items()}.get("convspec", {})
+    if (table := {name.lower(): value for name, value in tools.items()}.get("convspec")) is None:
+        return {}
     if not isinstance(table, dict):
         raise ConvspecError(f"{path}: [tool.convspec] should be a table")
     values = {_PLURALS.get(key.lower(), key.lower()): value for key, value in table.items()}
@@ -111,6 +124,9 @@ def _stored_settings(path: Path) -> dict[str, Any]:
     def from_here(name: PathLike) -> str:
         return os.path.relpath(path.parent / Path(name).expanduser())
 
+    stored.setdefault("database", Settings().database)
     stored["backends"] = [from_here(n) if n.lower().endswith(".py") else n for n in stored.get("backends", ())]
+    if (stored.get("baseline") or "").lower().endswith(".py"):
+        stored["baseline"] = from_here(stored["baseline"])
     stored["spec"] = [from_here(name) for name in stored.get("spec", ())]
     return stored | {key: from_here(stored[key]) for key in ("known", "database") if key in stored}

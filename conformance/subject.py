@@ -1,7 +1,7 @@
 """A backend under test: what it accepts, and what becomes of one case on it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -24,6 +24,7 @@ from convspec.spec.evaluation import Expected
 from convspec.spec.precision import Array
 from convspec.spec.syntax import Place
 
+_TRIES_IF_ERRATIC = 30
 GRADIENTS = "gradients"
 """What a failure names as its tensor when the backward call as a whole went wrong."""
 
@@ -48,6 +49,24 @@ class Trial:
     seconds: float = 0.0
     is_excused: bool = False
     """A known failure covers something that went wrong."""
+
+    def left_out(self, tensor: str | None) -> str | None:
+        """Why this trial says nothing about a result, if it does not."""
+        if self.declined is not None:
+            return self.declined or "no reason given"
+        if self.failures or tensor is None or tensor in self.observed:
+            return None
+        return next((gap for gap in self.not_exercised if gap.startswith((GRADIENTS, f"{tensor}:"))), None)
+
+
+def until_it_fails(run: Callable[[], Trial], repeats: bool) -> Trial:
+    """A failure that came and went gets many tries."""
+    trial = run()
+    for _ in range(0 if repeats else _TRIES_IF_ERRATIC - 1):
+        if trial.failures or trial.declined is not None:
+            break
+        trial = run()
+    return trial
 
 
 class Subject:

@@ -38,7 +38,8 @@ class Precision:
 
     @cached_property
     def storage(self) -> np.dtype[Any]:
-        return np.dtype(self._limits.dtype)
+        dtype: np.dtype[Any] = self._limits.dtype
+        return dtype
 
     @cached_property
     def largest(self) -> float:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from convspec import ConvspecError, check, fuzz, read_report, replay
+from convspec.conformance.merging import merged
 from convspec.conformance.settings import project_settings
 from convspec.spec.catalog import built_in
 from convspec.spec.pages.starter import starter_file
@@ -139,3 +140,48 @@ def test_a_bad_report_gets_a_clear_message(tmp_path, content, message):
     (tmp_path / "report.json").write_text(content)
     with pytest.raises(ConvspecError, match=message):
         read_report(tmp_path / "report.json")
+
+
+def test_a_gradient_that_is_now_declined_is_not_fixed(backend, tmp_path):
+    source = "def conv1d(x, w): return right.conv1d(x, w)\ndef conv1d_backward(grad, x, w): {}"
+    path = Path(backend(source.format("return {'x': x * 0}")))
+    report = fuzz(path, cases=5, seed=1, database=tmp_path / "found")
+    wrong = path.read_text()
+    path.write_text(wrong.replace("return {'x': x * 0}", "raise NotImplementedError"))
+    assert (report.exit_code, replay(report).exit_code) == (1, 2)
+    assert fuzz(path, cases=1, database=tmp_path / "found").ok
+    path.write_text(wrong)
+    assert fuzz(path, time=0.001, database=tmp_path / "found").exit_code == 1
+
+
+def test_a_known_failure_that_turns_into_another_fails_on_replay(backend, tmp_path):
+    (tmp_path / "known.yaml").write_text("- {op: conv1d, kind: value, reason: r}")
+    path = Path(backend("def conv1d(x, w): return right.conv1d(x, w) + 1"))
+    report = check(path, cases=3, known=tmp_path / "known.yaml")
+    assert report.ok and replay(report).ok
+    path.write_text(path.read_text().replace("+ 1", "+ None"))
+    assert replay(report).exit_code == 1
+
+
+def test_shards_of_different_runs_do_not_add_up(backend):
+    path = backend('DTYPES = ["float32", "float64"]\nconv1d = right.conv1d')
+    parts = [check(path, cases=1, shard="1/2"), check(path, cases=1, shard="2/2", dtypes="float64")]
+    assert merged(parts).exit_code == 2
+
+
+def test_a_late_mistake_keeps_the_results_before_it(backend, cli, tmp_path):
+    path = backend('SUPPORTS = {"conv2d": "N < 0"}\nconv1d, conv2d = right.conv1d, right.conv2d')
+    assert cli("check", path, "--cases=30", "--json=report.json").returncode == 2
+    report = read_report(tmp_path / "report.json")
+    assert ([result.op for result in report.results], report.exit_code) == (["conv1d"], 2)
+
+
+def test_a_stub_does_not_pass_in_company(backend):
+    stub = backend("def conv1d(x, w): raise NotImplementedError")
+    assert check(backend("conv1d = right.conv1d"), stub, cases=1).exit_code == 2
+
+
+def test_output_never_replaces_the_users_own_files(cli, tmp_path):
+    (tmp_path / "index.md").write_text("mine")
+    assert cli("docs", "--op=conv1d", "--out=.").returncode == cli("check", "--json=mine.py").returncode == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["index.md"]

@@ -31,8 +31,9 @@ def as_junit(report: Report) -> str:
 
     for result in report.results:
         test = add_test(result.backend, f"{result.op}-{result.dtype}", result.seconds)
-        for first in new_findings(result)[:1]:
-            _child(test, "failure", failure_text(result), message=headline(result, first), type=first.kind)
+        if result.status == "fail":
+            message = "; ".join(headline(result, finding) for finding in new_findings(result))
+            _child(test, "failure", failure_text(result), message=message)
         if result.status in ("known", "unsupported"):
             _child(test, "skipped", message=why_skipped(result), type=result.status)
     for timing in (timing for timing in report.timings if timing.is_failure):

@@ -30,6 +30,7 @@ _NOTATION = """\
 - In the figures, the input lies below and the output above. Darker pixels weigh more, padding is dashed, and orange
   marks sample points and bins.
 """
+MARK = "<!-- Written by convspec docs; edit the spec instead. -->"
 _FIGURE_SIZES = {"size": (5, 4, 6), "kernel": (3, 2, 2)}
 
 
@@ -49,7 +50,8 @@ def reference_files(operators: Sequence[Operator]) -> dict[str, str]:
         for name, members in families.items()
     ]
     index = ["# Operators", "`convspec docs` writes these pages from the spec files."]
-    return files | {"index.md": "\n\n".join([*index, markdown_table(["Operator", "What it does"], rows), _NOTATION])}
+    files["index.md"] = "\n\n".join([*index, markdown_table(["Operator", "What it does"], rows), _NOTATION])
+    return {name: f"{text}\n{MARK}\n" for name, text in files.items()}
 
 
 def _page_name(family: str) -> str:
