@@ -142,13 +142,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--op", action="append")
-    parser.add_argument("--set", action="append", help="faults, mutants, correct, or another YAML file here")
+    parser.add_argument("--set", action="append", help="faults, mutants, correct, fresh, or another YAML file here")
     parser.add_argument("--peers", action="store_true", help="needs torch, expecttest and onnx")
     parser.add_argument("--count", action="store_true", help="count failing cases, up to 20, to show thin margins")
     options = parser.parse_args()
     suites, scores = peer_suites() if options.peers else {}, defaultdict(list)
     for op in options.op or built_in():
-        for name in options.set or ("faults", "mutants", "correct"):
+        for name in options.set or ("faults", "mutants", "correct", "fresh"):
             kernels = islice(subtle_mutants(op), _MUTANTS_PER_OPERATOR) if name == "mutants" else listed(name)
             for kernel in (kernel for kernel in kernels if kernel.op == op):
                 result = score(kernel, range(1, options.seeds + 1), suites.get(op, {}), options.count)
