@@ -31,8 +31,8 @@ TORCH = [
     ("oneDNN crashes", "conv2d", "float32", {"x": ones((2, 8, 2, 1)), "weight": ones((3, 8, 1, 1)), "bias": [5, 6, 7],
      "stride": 2, "padding": (0, 1), "dilation": (1, 3)}, "y", 0, 5),
     # Each of the two items has 2 x 4 windows.
-    ("The weight gradient", "conv2d", "float32", {"x": ones((2, 2, 4, 8)), "weight": ones((1, 2, 1, 1)), "stride": 2},
-     "dweight", 0, 16),
+    ("The weight gradient of a strided", "conv2d", "float32", {"x": ones((2, 2, 4, 8)), "weight": ones((1, 2, 1, 1)),
+     "stride": 2}, "dweight", 0, 16),
     # Each of the two items has 4 x 2 inputs.
     ("A transposed 1x1", "conv_transpose2d", "float32", {"x": ones((2, 1, 4, 2)), "weight": ones((1, 2, 1, 1)),
      "stride": (1, 2), "output_padding": (0, 1)}, "dweight", 0, 16),
@@ -71,6 +71,9 @@ TORCH = [
     # Only the second input meets the first tap inside the output.
     ("With AVX-512", "conv_transpose3d", "bfloat16", {"x": ones((1, 16, 2, 1, 1)), "weight": ones((16, 1, 2, 1, 1)),
      "padding": (1, 0, 0)}, "dweight", 0, 1),
+    # Each tap meets 2 x 29 ones.
+    ("The weight gradient of a dilated", "conv2d", "bfloat16", {"x": ones((1, 2, 10, 29)), "weight": ones((2, 1, 5, 1)),
+     "dilation": (2, 1), "groups": 2}, "dweight", 1, 58),
     # Each window has 2 * 2 * 15 taps.
     ("oneDNN never", "conv3d", "bfloat16", {"x": ones((1, 2, 2, 2, 47)), "weight": ones((2, 1, 2, 2, 15)), "groups": 2},
      "y", 0, 60),
@@ -99,6 +102,9 @@ ONNX_RUNTIME = [
 JAX = [
     ("The weight gradient", "conv2d", "float32", {"x": ones((1, 1, 1, 1)), "weight": ones((32769, 1, 1, 1))},
      "dweight", 0, 1),
+    # Every element lies in one window.
+    ("XLA's simplifier", "conv2d", "float32", {"x": ones((1, 1, 6, 4)), "weight": ones((1, 1, 2, 5)), "stride": 2,
+     "padding": 1}, "dx", 0, 1),
     # Beyond the border nothing changes.
     ("A position past", "grid_sample2d", "float32", {"x": [[[[1, 2]]]], "grid": [[[[3e9, 0]]]],
      "padding_mode": "border"}, "dgrid", 0, 0),

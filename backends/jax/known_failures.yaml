@@ -1,10 +1,16 @@
 # Faults in JAX 0.10 on the CPU. docs/faults.md has an example of each.
 
-- op: [conv, causal_conv1d, conv_transpose]
+- op: conv
   kind: value
   tensor: dweight
-  when: max(weight.shape[:2]) > 32768
+  when: O > 32768 and M == 1
   reason: The weight gradient is left unwritten when there are over 32,768 output channels and one output pixel.
+
+- op: [conv2d, conv3d]
+  kind: crash
+  tensor: gradients
+  when: padding_mode == "zeros" and any(stride > 1 and K > 1 and padding >= dilation * (K - 1)) and any(K > M)
+  reason: XLA's simplifier aborts on the input gradient when one axis is strided and fully padded, and another is short.
 
 - op: grid_sample
   kind: value

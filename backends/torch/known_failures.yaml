@@ -127,6 +127,16 @@
   observed: nan
   reason: With AVX-512, bfloat16 kernels multiply memory outside their tensors by zero, which may give NaN.
 
+- op: [conv2d, conv3d, conv_transpose2d, conv_transpose3d]
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: value
+  tensor: dweight
+  when: >
+    groups > 1 and groups == weight.shape[0] and weight.shape[1] == 1 and any(dilation > 1)
+    and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  reason: The weight gradient of a dilated depthwise convolution reads the wrong rows of wide channels-last data.
+
 - op: [conv3d, conv_transpose3d]
   backend: torch:cpu
   dtype: bfloat16
