@@ -10,7 +10,7 @@ from convspec.backends.layouts import LAYOUTS
 from convspec.conformance.case import GRAD, Case, Demand
 from convspec.conformance.protocol import Request
 from convspec.spec.errors import ConvspecError
-from convspec.spec.operator import Call, Operator
+from convspec.spec.operator import Operator
 from convspec.spec.precision import precision_named
 
 
@@ -72,7 +72,7 @@ class StoredCase(Record):
         shapes = {name: tensor.shape for name, tensor in tensors.items() if name != GRAD}
         if self.demand == "refuse":
             values = {name: tuple(v) if isinstance(v, list) else v for name, v in self.variables.items()}
-            call = Call(operator, values, frozenset(shapes))
+            call = operator.as_given(values, shapes)
             tensors = {name: tensors[name] for name in operator.required_inputs} | {GRAD: np.zeros(1)} | tensors
         else:
             call = operator.bind(shapes, {name: self.variables.get(name) for name in operator.spec.attributes})

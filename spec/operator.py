@@ -196,6 +196,11 @@ class Operator:
             value = values.get(name)
             is_default = value is None and name in self.spec.attributes
             scope[name] = self.default(name, scope) if is_default else self.normalise(name, value)
+        return self.as_given(scope, given)
+
+    def as_given(self, variables: Scope, given: Collection[str]) -> Call:
+        """The call with every dimension and attribute as it stands, even if out of range."""
+        scope = self.constants | variables
         for name, size in self.family.sizes.items():
             scope[name] = plain(self.family.evaluator.evaluate(size, scope))
         return Call(self, scope, frozenset((*self.required_inputs, *given)))

@@ -185,3 +185,11 @@ def test_output_never_replaces_the_users_own_files(cli, tmp_path):
     (tmp_path / "index.md").write_text("mine")
     assert cli("docs", "--op=conv1d", "--out=.").returncode == cli("check", "--json=mine.py").returncode == 2
     assert [path.name for path in tmp_path.iterdir()] == ["index.md"]
+
+
+def test_a_stored_invalid_call_meets_the_known_failures(backend, tmp_path):
+    path = backend("def conv1d(x, w, stride): return right.conv1d(x, w, stride=max(stride[0], 1))")
+    options = {"cases": 2, "seed": 1, "strict": True, "database": tmp_path / "found"}
+    assert fuzz(path, **options).exit_code == 1
+    (tmp_path / "known.yaml").write_text("- {op: all, demand: refuse, kind: accepted, reason: r}")
+    assert fuzz(path, known=tmp_path / "known.yaml", **options).results[0].status == "known"
