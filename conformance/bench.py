@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from convspec.conformance.jobs import Interrupted, Progress
+from convspec.conformance.lineup import Lineup, one_thread
 from convspec.conformance.protocol import Roofline
 from convspec.conformance.report import Passes, Peak, Report, Timing
-from convspec.conformance.session import Session, one_thread
 from convspec.conformance.subject import Subject
 from convspec.conformance.timing import Timer
 
 PASSES: tuple[Passes, ...] = ("forward", "forward+backward")
 
 
-def add_timings(report: Report, session: Session, progress: Progress, is_thorough: bool = False) -> None:
+def add_timings(report: Report, lineup: Lineup, progress: Progress, is_thorough: bool = False) -> None:
     """On each operator's first workload, forward; or on all of them, with the backward pass too."""
     emulated = {info.name for info in report.backends if info.emulated}
     rows: dict[tuple[str, str], list[str]] = {}
@@ -21,8 +21,8 @@ def add_timings(report: Report, session: Session, progress: Progress, is_thoroug
             rows.setdefault((result.op, result.dtype), []).append(result.backend)
     if not (names := [info.name for info in report.backends if any(info.name in row for row in rows.values())]):
         return
-    report.baseline = _baseline(session.settings.baseline, names)
-    timed = Session(session.settings.model_copy(update={"backends": tuple(names), "jobs": 1}), is_timed=True)
+    report.baseline = _baseline(lineup.settings.baseline, names)
+    timed = Lineup(lineup.settings.model_copy(update={"backends": tuple(names), "jobs": 1}), is_timed=True)
     try:
         with timed.loaded(), one_thread():
             for number, ((op, dtype), row) in enumerate(rows.items()):
@@ -44,11 +44,11 @@ def _baseline(wanted: str | None, names: list[str]) -> str | None:
     return next((name for name in names if name.partition(":")[0] == "torch"), names[0]) if names[1:] else None
 
 
-def _time(session: Session, op: str, dtype: str, row: list[str], is_thorough: bool) -> Iterator[dict[Subject, Timing]]:
-    for workload in session.catalog[op].workloads[: None if is_thorough else 1]:
-        subjects = [subject for subject in session.subjects if subject.name in row]
+def _time(lineup: Lineup, op: str, dtype: str, row: list[str], is_thorough: bool) -> Iterator[dict[Subject, Timing]]:
+    for workload in lineup.catalog[op].workloads[: None if is_thorough else 1]:
+        subjects = [subject for subject in lineup.subjects if subject.name in row]
         for passes in PASSES[: 1 + is_thorough]:
-            yield (group := {s: Timer(s, session.subjects[s], op, dtype, workload, passes).run() for s in subjects})
+            yield (group := {s: Timer(s, lineup.subjects[s], op, dtype, workload, passes).run() for s in subjects})
             subjects = [subject for subject in subjects if group[subject].status == "timed"]
 
 

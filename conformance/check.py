@@ -6,8 +6,8 @@ from typing import Any
 
 from convspec.conformance.bench import add_timings
 from convspec.conformance.jobs import Progress, Task, no_progress, run_tasks
+from convspec.conformance.lineup import Lineup, Unit
 from convspec.conformance.report import Report
-from convspec.conformance.session import Session, Unit
 from convspec.conformance.settings import BenchSettings, PathLike, Settings
 from convspec.spec.errors import ConvspecError, suggest
 
@@ -38,10 +38,10 @@ def check(
 
 
 def run_check(settings: Settings, progress: Progress = no_progress) -> Report:
-    session = Session(settings)
-    report = run_tasks(session, _one_task_each, progress)
+    lineup = Lineup(settings)
+    report = run_tasks(lineup, _one_task_each, progress)
     if settings.bench:
-        add_timings(report, session, progress)
+        add_timings(report, lineup, progress)
     return report
 
 
@@ -55,9 +55,9 @@ def run_bench(settings: Settings, progress: Progress = no_progress) -> Report:
     if settings.baseline not in (None, *settings.backends):
         advice = suggest(str(settings.baseline), settings.backends)
         raise ConvspecError(f"the baseline {settings.baseline!r} is not among the backends named. {advice}")
-    session = Session(BenchSettings.of({"cases": CASES_BEFORE_BENCH} | settings.model_dump(exclude_unset=True)))
-    report = run_tasks(session, _one_task_each, progress, "bench")
-    add_timings(report, session, progress, is_thorough=True)
+    lineup = Lineup(BenchSettings.of({"cases": CASES_BEFORE_BENCH} | settings.model_dump(exclude_unset=True)))
+    report = run_tasks(lineup, _one_task_each, progress, "bench")
+    add_timings(report, lineup, progress, is_thorough=True)
     if report.ok and not report.shards and not any(timing.seconds for timing in report.timings):
         report.incomplete = "nothing was timed; a backend must not be emulated, and must accept a workload in the spec"
     return report
@@ -67,8 +67,8 @@ def _one_task_each(units: list[Unit]) -> list[Task]:
     return [partial(check_unit, unit) for unit in units]
 
 
-def check_unit(unit: Unit, session: Session, report: Report, progress: Progress) -> None:
-    current = session.open(unit)
+def check_unit(unit: Unit, lineup: Lineup, report: Report, progress: Progress) -> None:
+    current = lineup.open(unit)
     try:
         current.run(partial(progress, str(unit)))
     finally:

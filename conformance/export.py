@@ -12,9 +12,9 @@ from convspec.conformance.case import GRAD, Case
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.files import make_folder, write_atomically
+from convspec.conformance.lineup import one_thread
 from convspec.conformance.lint import checked_catalog
 from convspec.conformance.plan import planned
-from convspec.conformance.session import one_thread
 from convspec.conformance.settings import Settings
 from convspec.conformance.solver import solve
 from convspec.spec.catalog import select

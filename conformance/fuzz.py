@@ -14,8 +14,8 @@ from convspec.conformance.domain import Domain
 from convspec.conformance.exploring import explored
 from convspec.conformance.files import make_folder
 from convspec.conformance.jobs import Progress, Task, no_progress, run_tasks
+from convspec.conformance.lineup import Lineup, Unit
 from convspec.conformance.report import Report
-from convspec.conformance.session import Session, Unit
 from convspec.conformance.settings import PathLike, Settings
 from convspec.conformance.tally import Tally
 
@@ -39,7 +39,7 @@ def run_fuzz(settings: Settings, progress: Progress = no_progress, checkpoint: C
     deadline = monotonic() + settings.time
     defaults = {"seed": SystemRandom().randrange(10**6), "cases": _NO_LIMIT}
     settings = settings.model_copy(update={key: value for key, value in defaults.items() if not settings.is_given(key)})
-    session, jobs = Session(settings), settings.jobs
+    lineup, jobs = Lineup(settings), settings.jobs
     make_folder(settings.database)
 
     def plan(units: list[Unit]) -> list[Task]:
@@ -48,22 +48,22 @@ def run_fuzz(settings: Settings, progress: Progress = no_progress, checkpoint: C
         saver = checkpoint if jobs == 1 else None
         return [partial(_fuzz_units, group, job // len(units), deadline, saver) for job, group in enumerate(groups)]
 
-    report = run_tasks(session, plan, progress, "fuzz")
+    report = run_tasks(lineup, plan, progress, "fuzz")
     if settings.bench:
-        add_timings(report, session, progress)
+        add_timings(report, lineup, progress)
     return report
 
 
 class _Explorer:
     """One unit's search, which can pause after any case."""
 
-    def __init__(self, session: Session, unit: Unit, seed_offset: int) -> None:
-        self.unit, self.round = unit, session.open(unit)
+    def __init__(self, lineup: Lineup, unit: Unit, seed_offset: int) -> None:
+        self.unit, self.round = unit, lineup.open(unit)
         self.round.seed += seed_offset * _NO_LIMIT
         self.round.is_complete = True
         for tally in self.round.tallies:
             tally.is_open_ended = True
-        self.corpora = {tally: Corpus(session.settings.database, tally) for tally in self.round.tallies}
+        self.corpora = {tally: Corpus(lineup.settings.database, tally) for tally in self.round.tallies}
         self._strictly_checked: set[Domain] = set()
         self._searches = {domain: self._search(domain) for domain in self.round.owners}
 
@@ -125,14 +125,14 @@ def _fuzz_units(
     seed_offset: int,
     deadline: float,
     checkpoint: Checkpoint | None,
-    session: Session,
+    lineup: Lineup,
     report: Report,
     progress: Progress,
 ) -> None:
-    explorers, total = [_Explorer(session, unit, seed_offset) for unit in units], session.settings.time
+    explorers, total = [_Explorer(lineup, unit, seed_offset) for unit in units], lineup.settings.time
 
     def follow_up(explorer: _Explorer, others: int) -> None:
-        for subject in session.subjects:
+        for subject in lineup.subjects:
             # One broken operator may not use up the time of all.
             subject.deadline = monotonic() + (deadline - monotonic()) / min(others + 1, 4)
         if explorer.investigate() and checkpoint:

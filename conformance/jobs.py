@@ -11,9 +11,9 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Protocol
 
+from convspec.conformance.lineup import Lineup, Unit, one_thread
 from convspec.conformance.merging import combined
 from convspec.conformance.report import Command, Report
-from convspec.conformance.session import Session, Unit, one_thread
 from convspec.conformance.settings import Settings
 from convspec.spec.errors import ConvspecError
 
@@ -22,7 +22,7 @@ Progress = Callable[[str, float], None]
 
 
 class Task(Protocol):
-    def __call__(self, session: Session, report: Report, progress: Progress, /) -> None:
+    def __call__(self, lineup: Lineup, report: Report, progress: Progress, /) -> None:
         """Adds its results to the report, even if it is interrupted."""
 
 
@@ -49,12 +49,12 @@ def no_progress(label: str, done: float) -> None:
     pass
 
 
-def run_tasks(session: Session, plan: Planner, progress: Progress, command: Command = "check") -> Report:
-    report = session.blank_report()
+def run_tasks(lineup: Lineup, plan: Planner, progress: Progress, command: Command = "check") -> Report:
+    report = lineup.blank_report()
     report.command = command
     progress("loading", 0)
     try:
-        (_run_here if session.settings.jobs == 1 else _run_in_jobs)(session, plan, report, progress)
+        (_run_here if lineup.settings.jobs == 1 else _run_in_jobs)(lineup, plan, report, progress)
     except KeyboardInterrupt:
         report.interrupted = True
         raise Interrupted(report) from None
@@ -66,26 +66,26 @@ def run_tasks(session: Session, plan: Planner, progress: Progress, command: Comm
     return report
 
 
-def _run_here(session: Session, plan: Planner, report: Report, progress: Progress) -> None:
-    with session.loaded(), one_thread():
-        report.absorb(session.blank_report())
-        tasks = plan(session.units())
+def _run_here(lineup: Lineup, plan: Planner, report: Report, progress: Progress) -> None:
+    with lineup.loaded(), one_thread():
+        report.absorb(lineup.blank_report())
+        tasks = plan(lineup.units())
         for number, task in enumerate(tasks):
 
             def advance(label: str, done: float, number: int = number) -> None:
                 progress(label, (number + done) / len(tasks))
 
-            task(session, report, advance)
+            task(lineup, report, advance)
 
 
-def _run_in_jobs(session: Session, plan: Planner, report: Report, progress: Progress) -> None:
+def _run_in_jobs(lineup: Lineup, plan: Planner, report: Report, progress: Progress) -> None:
     # A fork keeps the parsed specs, and does not run the caller's main module again.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     others, futures = set(multiprocessing.active_children()), list[Future[Report]]()
-    with ProcessPoolExecutor(session.settings.jobs, context, _Job.start, (session.settings,)) as pool:
+    with ProcessPoolExecutor(lineup.settings.jobs, context, _Job.start, (lineup.settings,)) as pool:
         try:
             # One each, so that the jobs load their backends side by side.
-            openings = [pool.submit(_Job.opening) for _ in range(min(session.settings.jobs, 2))]
+            openings = [pool.submit(_Job.opening) for _ in range(min(lineup.settings.jobs, 2))]
             opening, units = openings[0].result()
             report.absorb(opening)
             futures += [pool.submit(_Job.run, task) for task in plan(units)]
@@ -114,7 +114,7 @@ class _Job:
     """The state of a job's process. Its workers stop by themselves when it ends."""
 
     settings: Settings
-    session: Session | None = None
+    lineup: Lineup | None = None
     resources = ExitStack()
     is_busy = is_stopped = False
 
@@ -140,17 +140,17 @@ class _Job:
             raise KeyboardInterrupt
 
     @classmethod
-    def _loaded(cls) -> Session:
+    def _loaded(cls) -> Lineup:
         if cls.is_stopped:
             raise KeyboardInterrupt
-        if cls.session is None:
+        if cls.lineup is None:
             cls.resources.enter_context(one_thread())
-            cls.session = cls.resources.enter_context(Session(cls.settings).loaded())
-        return cls.session
+            cls.lineup = cls.resources.enter_context(Lineup(cls.settings).loaded())
+        return cls.lineup
 
     @classmethod
     @contextmanager
-    def _stoppable(cls) -> Iterator[Session]:
+    def _stoppable(cls) -> Iterator[Lineup]:
         cls.is_busy = True
         try:
             yield cls._loaded()
@@ -159,13 +159,13 @@ class _Job:
 
     @classmethod
     def opening(cls) -> tuple[Report, list[Unit]]:
-        with cls._stoppable() as session:
-            return session.blank_report(), session.units()
+        with cls._stoppable() as lineup:
+            return lineup.blank_report(), lineup.units()
 
     @classmethod
     def run(cls, task: Task) -> Report:
-        with cls._stoppable() as session:
-            report = session.blank_report()
+        with cls._stoppable() as lineup:
+            report = lineup.blank_report()
             with suppress(KeyboardInterrupt):
-                task(session, report, no_progress)
+                task(lineup, report, no_progress)
             return report

@@ -14,11 +14,11 @@ from convspec.conformance.bench import PASSES
 from convspec.conformance.check import CASES_BEFORE_BENCH, check_unit
 from convspec.conformance.files import check_writable
 from convspec.conformance.jobs import no_progress
+from convspec.conformance.lineup import Lineup, Unit, one_thread
 from convspec.conformance.merging import combined
 from convspec.conformance.output.failures import failure_text, timing_headline
 from convspec.conformance.output.junit import why_skipped
 from convspec.conformance.report import Passes, Report
-from convspec.conformance.session import Session, Unit, one_thread
 from convspec.conformance.settings import project_settings
 from convspec.conformance.timing import Timer
 from convspec.spec.errors import ConvspecError
@@ -110,17 +110,17 @@ class BackendTests(pytest.Collector):
             update=update | {"cases": CASES_BEFORE_BENCH} if plugin.is_timing else update
         )
         with _mistakes_raise(self.CollectError):
-            self._session = plugin.resources.enter_context(Session(settings, plugin.is_timing).loaded())
-        for unit in self._session.units():
+            self._lineup = plugin.resources.enter_context(Lineup(settings, plugin.is_timing).loaded())
+        for unit in self._lineup.units():
             if not plugin.is_timing:
                 yield UnitTest.from_parent(self, name=f"{unit.op}-{unit.dtype}", unit=unit)
-            for workload in self._session.catalog[unit.op].workloads if plugin.is_timing else ():
+            for workload in self._lineup.catalog[unit.op].workloads if plugin.is_timing else ():
                 yield from (self._benchmark(unit, workload, passes) for passes in PASSES)
 
     def checked(self, unit: Unit) -> Report:
-        report = self._session.blank_report()
+        report = self._lineup.blank_report()
         with _mistakes_raise(partial(pytest.fail.Exception, pytrace=False)), one_thread():
-            check_unit(unit, self._session, report, no_progress)
+            check_unit(unit, self._lineup, report, no_progress)
         return report
 
     def _benchmark(self, unit: Unit, workload: Workload, passes: Passes) -> pytest.Item:
@@ -128,7 +128,7 @@ class BackendTests(pytest.Collector):
         clock, title = [0.0], f"{unit.op}-{unit.dtype}-{re.sub(r'[^A-Za-z0-9.]+', '_', workload.about)}-{passes}"
 
         def test(benchmark: Any) -> None:
-            ((subject, known),) = self._session.subjects.items()
+            ((subject, known),) = self._lineup.subjects.items()
             if unit not in self._verdicts:
                 self._verdicts[unit] = self.checked(unit)
             _conclude(self._verdicts[unit], is_known_fine=True)

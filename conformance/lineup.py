@@ -33,7 +33,7 @@ class Unit(NamedTuple):
         return f"{self.op} {self.dtype}"
 
 
-class Session:
+class Lineup:
     """Making one finds the mistakes in the settings; `loaded` then starts the backends."""
 
     def __init__(self, settings: Settings, is_timed: bool = False) -> None:
@@ -47,7 +47,7 @@ class Session:
         self._unavailable: dict[str, str] = {}
 
     @contextmanager
-    def loaded(self) -> Iterator["Session"]:
+    def loaded(self) -> Iterator["Lineup"]:
         with ExitStack() as workers:
             for choices in [(name,) for name in self.settings.backends] or _DEFAULT_BACKENDS:
                 self._add_backend(choices, workers)
