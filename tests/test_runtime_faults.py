@@ -74,6 +74,9 @@ TORCH = [
     # Each tap meets 2 x 29 ones.
     ("The weight gradient of a dilated", "conv2d", "bfloat16", {"x": ones((1, 2, 10, 29)), "weight": ones((2, 1, 5, 1)),
      "dilation": (2, 1), "groups": 2}, "dweight", 1, 58),
+    # Tap (1, 0, 0) carries input (1, 0, 2) to the one output.
+    ("A 3-D weight", "conv_transpose3d", "bfloat16", {"x": ones((1, 1, 2, 1, 3)), "weight": ones((1, 2, 4, 1, 3)),
+     "padding": (2, 0, 2)}, "dweight", 3, 1),
     # Each window has 2 * 2 * 15 taps.
     ("oneDNN never", "conv3d", "bfloat16", {"x": ones((1, 2, 2, 2, 47)), "weight": ones((2, 1, 2, 2, 15)), "groups": 2},
      "y", 0, 60),

@@ -140,6 +140,14 @@
 - op: [conv3d, conv_transpose3d]
   backend: torch:cpu
   dtype: bfloat16
+  kind: value
+  tensor: dweight
+  when: min(padding[0], padding_end[0]) > 1 and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  reason: A 3-D weight gradient loses taps when channels-last data is padded by 2 or more in depth.
+
+- op: [conv3d, conv_transpose3d]
+  backend: torch:cpu
+  dtype: bfloat16
   kind: timeout
   when: groups > 1 and groups == weight.shape[0] and weight.shape[1] == 1 and K[2] >= 15
   reason: oneDNN never finishes generating a 3-D depthwise kernel that is 15 or more wide.
