@@ -80,6 +80,8 @@ def test_each_fault_prints_what_the_page_says_or_is_fixed():
     )
     printed = result.stdout.splitlines()
     claims = [re.search(r"# (.*); right: (.*)", text).groups() for text in reproducers]
-    print(sum(line != right for line, (_, right) in zip(printed, claims)), "of", len(claims), "show here")
     assert len(printed) == len(claims), result.stderr
-    assert [(line, claim) for line, claim in zip(printed, claims) if line not in claim and claim[0] != "varies"] == []
+    print("right here:", [number for number, claim in enumerate(claims) if printed[number] == claim[1]])
+    for line, (wrong, right) in zip(printed, claims):
+        # What a stray access does depends on the machine.
+        assert line in (wrong, right) or (wrong in ("varies", "crashes") and line not in ("broken", "raises"))

@@ -80,8 +80,8 @@ TORCH = [
     # Each window has 2 * 2 * 15 taps.
     ("oneDNN never", "conv3d", "bfloat16", {"x": ones((1, 2, 2, 2, 47)), "weight": ones((2, 1, 2, 2, 15)), "groups": 2},
      "y", 0, 60),
-    ("On channels-last data, oneDNN", "conv_transpose2d", "float32", {"x": ones((1, 22000, 1, 1)),
-     "weight": ones((22000, 1, 3, 1))}, "y", 0, 22000),
+    ("On channels-last data, oneDNN", "conv_transpose2d", "float32", {"x": ones((1, 21493, 1, 1)),
+     "weight": ones((21493, 1, 3, 1))}, "y", 0, 21493),
     ("The maximum starts", "roi_pool", "float64", {"x": [[[[-1e40]]]], "rois": np.zeros((1, 5)), "output_size": 1},
      "y", 0, -1e40),
     # 11 * 26 / 22 is 13.
