@@ -48,7 +48,7 @@ def test_a_diagnosis_names_the_condition_and_the_place_and_its_entry_covers_it(b
                 y[..., -1] += 1
             return y
     """)
-    output = cli("check", path, "--cases=100").stdout
+    output = cli("check", path).stdout
     assert "Only when stride[1] > 1 and groups > 1\n" in output and "last column only" in output
     entries = output.partition("--known:\n")[2].rpartition("Does not conform")[0]
     assert [entry["op"] for entry in yaml.safe_load(entries)] == ["conv2d"]
