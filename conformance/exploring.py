@@ -10,11 +10,12 @@ from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.drafting import Draft
 from convspec.conformance.factors import domain_factors
-from convspec.conformance.sizing import CEILING
 from convspec.conformance.solver import declared, is_extent, slots
 
 # In units of `cost`.
-_BUDGETS = (3_000, 10_000, 30_000, 100_000)
+_BUDGETS = (3_000, 10_000, 30_000, 60_000)
+_CEILING = 100_000
+"""Judging a sampler takes up to 4 kB for each unit."""
 # Libraries unroll a kernel's taps, and take minutes over thousands of them.
 _BITS = {"kernel": 8, "attribute": 6, "extent": 14}
 
@@ -30,7 +31,7 @@ def _strange(domain: Domain, rng: Random) -> Recipe | None:
         low = 2 ** rng.randrange(_BITS[kind if is_extent(operator, slot[0]) else "attribute"])
         draft.keep(slot, low + rng.randrange(low))
     budget = rng.choice(_BUDGETS)
-    return draft.finish(budget, min(4 * budget, CEILING))
+    return draft.finish(budget, min(4 * budget, _CEILING))
 
 
 def explored(domain: Domain, seed: str, count: int) -> list[Recipe | None]:

@@ -77,6 +77,12 @@ TORCH = [
     # Tap (1, 0, 0) carries input (1, 0, 2) to the one output.
     ("A 3-D weight", "conv_transpose3d", "bfloat16", {"x": ones((1, 1, 2, 1, 3)), "weight": ones((1, 2, 4, 1, 3)),
      "padding": (2, 0, 2)}, "dweight", 3, 1),
+    # Beyond the border lies the last pixel.
+    ("The last position", "grid_sample2d", "bfloat16", {"x": ones((1, 1, 1, 260)), "grid": [[[[2, 0]]]],
+     "padding_mode": "border"}, "y", 0, 1),
+    # The middle pixel meets all 3 x 7 taps.
+    ("On channels-last data, oneDNN", "decomposed_conv_transpose2d", "float32", {"x": ones((2, 1, 3, 1)),
+     "weight_h": ones((1, 1, 3)), "weight_w": ones((1, 1, 7)), "stride": (1, 2)}, "dx", 1, 21),
     # Each window has 2 * 2 * 15 taps.
     ("oneDNN never", "conv3d", "bfloat16", {"x": ones((1, 2, 2, 2, 47)), "weight": ones((2, 1, 2, 2, 15)), "groups": 2},
      "y", 0, 60),
@@ -152,7 +158,6 @@ def test_example(loaded, backend, example):
     expected = case.outputs.get(name) or case.gradients[name[1:]]
     assert expected.value.flat[position] == pytest.approx(right)
 
-    (entry,) = (item for item in KNOWN[backend] if item.entry.reason.startswith(reason))
-    assert entry.applies_to(case)
+    (entry,) = (item for item in KNOWN[backend] if item.entry.reason.startswith(reason) and item.applies_to(case))
     if not any(map(entry.explains, loaded(backend).run(case, 3 if entry.entry.kind == ["timeout"] else None).failures)):
         pytest.skip("this release gets it right on this processor")

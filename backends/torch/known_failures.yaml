@@ -88,6 +88,19 @@
   kind: value
   reason: Sampling positions and sums are computed in 16 bits, so a read between two pixels can miss one of them.
 
+- op: grid_sample
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: [crash, modified_input]
+  when: padding_mode != "zeros" and max(L) > (2048 if dtype == "float16" else 256)
+  reason: The last position of a long axis is rounded up in 16 bits, so memory past the end is read and written.
+
+- op: [decomposed_conv_transpose2d, separable_conv_transpose2d]
+  backend: torch:cpu
+  observed: nan
+  when: layout(x) != "contiguous"
+  reason: On channels-last data, oneDNN multiplies uninitialised scratch memory by zero in one of the two steps.
+
 - op: roi_align
   backend: torch:cpu
   dtype: float16

@@ -17,7 +17,9 @@ outputs:
 
 indices: {n: N, row: rank, column: rank + 1, i: size}
 forward: |
-  centre = (2*i + 1 - size) / (size - 1 if align_corners else size)
+  # A reciprocal, because a kernel may step from the first centre, which is exact only if the step is.
+  steps = size - 1 if align_corners else size
+  centre = (2*i + steps - size + 1) * (1 / steps) - 1 if steps > 0 else 0
   point = sum(centre * (column == rank - 1 - axis)) + (column == rank)
   grid[n, *i, row] += theta[n, row, column] * point
 gradients:
