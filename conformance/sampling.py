@@ -88,7 +88,11 @@ def _separable(operator: Operator, attributes: tuple[tuple[str, object], ...], g
     if (call := solve(Domain.whole(operator), wishes)) is None or call.scratch > _LIMIT:
         return []
     case, found = Recipe(call, "dense", "inside").build(PRECISIONS["float64"]), []
-    for name in (name for name, declared in spec.dimensions.items() if not declared.per_axis):
+    # A spatial size may only look separable, because a dilated kernel reaches past the small case.
+    counts = (
+        n for n, d in spec.dimensions.items() if not d.per_axis and (d.role in ("batch", "channels") or d.min == 0)
+    )
+    for name in counts:
         picks = {name: [call.values[name] - 1]}
         if _axes_of(call, name)[output] and (part := _sliced(case, picks)):
             right, cut = part.outputs[output].value, case.outputs[output].value[_index(call, output, picks)]

@@ -131,7 +131,10 @@ class Timer:
             judge = subject.judge_gradients if self._is_both else subject.judge_outputs
             judge(sample.part, replace(reply, arrays=arrays), trial)
         for failure in trial.failures:
-            excuses = (k.entry.reason for k in self._known if k.applies_to(load.case) and k.explains(failure))
+            case = replace(load.case, demand="conform")
+            excuses = (
+                known.entry.reason for known in self._known if known.applies_to(case) and known.explains(failure)
+            )
             if (reason := next(excuses, None)) is None or reply.kind != "ok":
                 timing.status, timing.note = "wrong", failure.message + " of a sample" * (failure.kind == "value")
                 timing.is_known = reason is not None

@@ -7,6 +7,10 @@ pad_index(t, L, mode): >
   clamp(t, 0, L - 1) if mode == "replicate" else
   t % L if mode == "circular" else t
 
+# Pixel i of L, from -1 to 1. A reciprocal, because a kernel may step along, which is exact only if the step is.
+pixel_centre(i, L, align_corners): >
+  (2 * i * (1 / (L - 1)) - 1 if L > 1 else 0) if align_corners else (2 * i + 1) * (1 / L) - 1
+
 # Interpolation weights at distance r from a pixel centre, and their slopes.
 hat(r): max(0, 1 - abs(r))
 hat_slope(r): step(r + 1) - 2 * step(r) + step(r - 1)

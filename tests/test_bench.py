@@ -46,3 +46,4 @@ def test_all_workloads_but_one_can_be_checked(operator):
     for workload in operator.workloads:
         load = load_of(operator.call(workload.values, workload.given), workload, "float32")
         assert load.sample or workload.about == "spherical MNIST", workload.about
+        assert not (load.sample and load.sample.picks.keys() & {"L", "K"})

@@ -86,10 +86,8 @@ def test_nan_never_conforms():
 
 @pytest.mark.parametrize(("size", "is_judged"), [(6, False), (7, False), (4, True)])
 def test_a_tie_behind_an_affine_grid_is_judged_only_if_its_step_is_exact(size, is_judged):
-    # The shift puts one output halfway between the two pixels.
-    tensors = {"x": np.array([[[[1.0, 2.0]]]]), "theta": np.array([[[1, 0, 0], [0, 0, 0]]], float)}
+    # The shift puts this column halfway between the two pixels.
     column = {6: 4, 7: 3, 4: 3}[size]
-    tensors["theta"][0, 0, 2] = 1 - (2 * column + 1) / size
-    shapes = {name: tensor.shape for name, tensor in tensors.items()}
-    call = operator_named("spatial_transform2d").bind(shapes, {"size": (1, size), "mode": "nearest"})
-    assert np.isfinite(Evaluation(call, tensors).outputs()["y"].bound[0, 0, 0, column]) == is_judged
+    theta = [[[1, 0, 1 - (2 * column + 1) / size], [0, 0, 0]]]
+    case = make("spatial_transform2d", x=[[[[1, 2]]]], theta=theta, size=(1, size), mode="nearest")
+    assert np.isfinite(case.outputs["y"].bound[0, 0, 0, column]) == is_judged

@@ -17,9 +17,7 @@ outputs:
 
 indices: {n: N, row: rank, column: rank + 1, i: size}
 forward: |
-  # A reciprocal, because a kernel may step from the first centre, which is exact only if the step is.
-  steps = size - 1 if align_corners else size
-  centre = (2*i + steps - size + 1) * (1 / steps) - 1 if steps > 0 else 0
+  centre = pixel_centre(i, size, align_corners)
   point = sum(centre * (column == rank - 1 - axis)) + (column == rank)
   grid[n, *i, row] += theta[n, row, column] * point
 gradients:

@@ -26,7 +26,7 @@ outputs:
 
 indices: {n: N, row: 2, i: size}
 forward: |
-  centre = (2*i + 1 - size) / (size - 1 if align_corners else size)
+  centre = pixel_centre(i, size, align_corners)
   grid = zeros(N, *size, 2)
   grid[n, *i, row] = sum(theta[n, row, 1 - axis] * centre) + theta[n, row, 2]
   y = grid_sample(x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
