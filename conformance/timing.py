@@ -130,14 +130,9 @@ class Timer:
             arrays = {k: sample.cut(k, v) if k in load.case.call.shapes else v for k, v in reply.arrays.items()}
             judge = subject.judge_gradients if self._is_both else subject.judge_outputs
             judge(sample.part, replace(reply, arrays=arrays), trial)
-        for failure in trial.failures:
-            case = replace(load.case, demand="conform")
-            excuses = (
-                known.entry.reason for known in self._known if known.applies_to(case) and known.explains(failure)
-            )
-            if (reason := next(excuses, None)) is None or reply.kind != "ok":
-                timing.status, timing.note = "wrong", failure.message + " of a sample" * (failure.kind == "value")
-                timing.is_known = reason is not None
-                return False
-            timing.is_known, timing.note = True, f"wrong, as is known: {reason}"
-        return True
+        case, failures = replace(load.case, demand="conform"), trial.failures
+        new = [f for f in failures if not any(known.applies_to(case) and known.explains(f) for known in self._known)]
+        for failure in (new or failures)[:1]:
+            timing.status, timing.is_known = "wrong", not new
+            timing.note = failure.message + " of a sample" * (failure.kind == "value") + ", as is known" * (not new)
+        return not failures
