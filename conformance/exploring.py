@@ -5,17 +5,21 @@ from random import Random
 import hypothesis
 from hypothesis import strategies as st
 
+from convspec.conformance.case import GRAD
 from convspec.conformance.covering import at_random
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.drafting import Draft
 from convspec.conformance.factors import domain_factors
+from convspec.conformance.sizing import cost
 from convspec.conformance.solver import declared, is_extent, slots
+from convspec.spec.evaluation import count_terms
+from convspec.spec.precision import PRECISIONS
 
 # In units of `cost`.
 _BUDGETS = (3_000, 10_000, 30_000, 60_000)
 _CEILING = 100_000
-"""Judging a sampler takes up to 4 kB for each unit."""
+_MOST_TERMS = 3_000_000
 # Libraries unroll a kernel's taps, and take minutes over thousands of them.
 _BITS = {"kernel": 8, "attribute": 6, "extent": 14}
 
@@ -53,4 +57,12 @@ def explored(domain: Domain, seed: str, count: int) -> list[Recipe | None]:
 
     draw()
     # The first is always the simplest case.
-    return recipes[1:]
+    return [recipe for recipe in recipes[1:] if recipe is None or _fits_in_memory(recipe)]
+
+
+def _fits_in_memory(recipe: Recipe) -> bool:
+    """`cost` does not see a formula's inner loops, and in strange proportions those can be most of the work."""
+    if cost(recipe.call) < _BUDGETS[0]:
+        return True
+    case = recipe.build(PRECISIONS["float32"])
+    return case.call.scratch <= _CEILING and count_terms(case.call, case.inputs, case.tensors[GRAD]) <= _MOST_TERMS
