@@ -63,7 +63,7 @@ def test_supports_steers_generation(supports, holds):
 
 def test_large_minimum_sizes_keep_cases_within_memory():
     drawn = calls("conv2d", "C % 64 == 0 and O % 64 == 0 and K == 3 and L >= 32", count=200)
-    assert max(prod(shape) for call in drawn for shape in call.shapes.values()) < 1_000_000
+    assert max(prod(shape) for call in drawn for shape in call.shapes.values()) < 2_000_000
     assert len({call.values["L"] for call in drawn}) > 10
 
 

@@ -135,7 +135,18 @@ def test_work_is_counted_from_the_formula():
     assert count_terms(call, {}) == products + biases
 
 
-@pytest.mark.parametrize("module", ["spec.errors", "spec.functions", "conformance.reproducer", "conformance.terminal"])
+@pytest.mark.parametrize(
+    "module",
+    [
+        "spec.errors",
+        "spec.functions",
+        "conformance.reproducer",
+        "conformance.settings",
+        "conformance.diagnosis",
+        "spec.text",
+        "spec.pages.latex",
+    ],
+)
 def test_doctests(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"convspec.{module}"))
     assert attempted and not failed

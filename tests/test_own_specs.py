@@ -50,7 +50,7 @@ def test_a_law_finds_a_fault_in_the_operator_that_has_it(backend):
             later[0] = 1
             return right.deform_conv2d(*tensors, **options)
     """)
-    conv, deformable = check(path, cases=5).results
+    conv, deformable = check(path, cases=60).results
     assert (conv.status, conv.findings[0].case.op, deformable.status) == ("fail", "conv2d", "pass")
     assert [call.op for call in conv.findings[0].earlier] == ["deform_conv2d"]
 
@@ -169,4 +169,4 @@ def test_a_damaged_spec_gets_only_clear_errors(tmp_path_factory, source, random)
 
 
 def test_the_published_schema_is_current():
-    assert json.loads((ROOT / "docs/spec.schema.json").read_text()) == SpecFile.model_json_schema(), "run make schema"
+    assert json.loads((ROOT / "docs/spec.schema.json").read_text()) == SpecFile.model_json_schema(), "run make docs"

@@ -27,4 +27,4 @@ def test_the_wheel_runs_outside_the_checkout_with_no_framework(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     assert result.stdout.startswith(str(site))
-    assert "torch cannot run here: torch is not installed" in result.stdout
+    assert "torch cannot run here\n    torch is not installed" in result.stdout

@@ -16,7 +16,10 @@ SOURCE = """
 
 
 @pytest.fixture
-def run(backend, tmp_path):
+def run(backend, tmp_path, monkeypatch):
+    # pytest-benchmark switches itself off in an xdist worker.
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+
     def run(*arguments, path=backend(SOURCE)):  # noqa: B008
         command = [sys.executable, "-m", "pytest", "-q", f"--convspec={path}", "--convspec-cases=10", *arguments]
         return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
