@@ -41,7 +41,8 @@ class NumpyArrays:
         """Called before each case."""
 
     def upload(self, values: Array) -> Any:
-        return self.xp.array(values)
+        # An unpickled array has a copy of its dtype, with which NumPy leaves some of its fast paths.
+        return self.xp.array(values.view(values.dtype.type))
 
     def view(self, memory: Any, shape: tuple[int, ...], place: Placement) -> Any:
         strides = tuple(stride * memory.itemsize for stride in place.strides)

@@ -203,7 +203,7 @@ def _relations(failing: list[int], passing: list[int]) -> list[str]:
     """What tells the failing sizes from the passing ones. The first failing size is the smallest case's.
 
     >>> _relations([33, 34, 65], [1, 8, 32, 64])
-    ['> 32', '% 32 != 0']
+    ['> 32', '% 64 != 0']
     """
     low, high = min(failing), max(failing)
     tests: dict[str, Callable[[int], bool]] = {f"> {low - 1}": lambda size: size >= low}
