@@ -1,5 +1,7 @@
 """A Markdown page for each operator family, from its spec file alone."""
 
+import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -118,8 +120,10 @@ def _tensor_row(name: str, tensor: Input | Output) -> list[str]:
 def _page(operators: Sequence[Operator], captions: dict[str, str]) -> Iterator[str]:
     spec, usual = operators[0].spec, _usual(operators)
     yield from (f"# {spec.name}", markdown_text(spec.about))
-    signature = usual.signature.removeprefix(usual.name).replace(", *, ", ", *,\n    ", len(usual.signature) > 80)
-    yield markdown_block(" / ".join(operator.name for operator in operators) + signature, "python")
+    signature = " / ".join(operator.name for operator in operators) + usual.signature.removeprefix(usual.name)
+    # Per-axis defaults are shown once, as the signature stands for every rank.
+    signature = re.sub(r"=\((\d+)(, \1)*,?\)", r"=\1", signature)
+    yield markdown_block(textwrap.fill(signature, 76, subsequent_indent="    "), "python")
     if spec.source:
         yield f"Source of the definition: {markdown_text(spec.source)}."
     pictures = [(markdown_text(caption), path) for path, caption in captions.items()]
