@@ -8,6 +8,7 @@ from hypothesis.database import DirectoryBasedExampleDatabase
 
 from convspec.conformance.data import Recipe
 from convspec.conformance.investigation import Occurrence
+from convspec.conformance.known import excuse_for
 from convspec.conformance.report import Finding
 from convspec.conformance.stored import Record, StoredCase
 from convspec.conformance.subject import is_backward, until_it_fails
@@ -48,8 +49,7 @@ class Corpus:
             subject.repeat(calls)
             recipe = Recipe(case.call, layouts=case.wished_layouts)
             trial = until_it_fails(partial(tally.run_stored, recipe, case), entry.repeats)
-            excuses = [known for known in tally.known if known.applies_to(case)]
-            if any(not any(known.explains(failure) for known in excuses) for failure in trial.failures):
+            if not all(excuse_for(tally.known, case, failure) for failure in trial.failures):
                 self._superseded.add(value)
             elif not trial.left_out(entry.tensor):
                 self._database.delete(self._key, value)

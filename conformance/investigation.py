@@ -11,7 +11,7 @@ from convspec.conformance.data import Recipe
 from convspec.conformance.diagnosis import Diagnosis, Prober, magnitudes
 from convspec.conformance.history import shortest_history
 from convspec.conformance.judge import Failure
-from convspec.conformance.known import KnownFailure
+from convspec.conformance.known import KnownFailure, excuse_for
 from convspec.conformance.protocol import Request
 from convspec.conformance.shrink import Shrinker
 from convspec.conformance.subject import Subject, Trial
@@ -158,8 +158,7 @@ class Investigator:
 
     def _same_failure(self, occurrence: Occurrence, case: Case, trial: Trial) -> Failure | None:
         for failure in (failure for failure in trial.failures if failure.signature == occurrence.failure.signature):
-            excuses = (entry for entry in self._known if entry.applies_to(case) and entry.explains(failure))
-            if next(excuses, None) is occurrence.excuse:
+            if excuse_for(self._known, case, failure) is occurrence.excuse:
                 return failure
         return None
 

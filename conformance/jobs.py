@@ -84,7 +84,7 @@ def _run_in_jobs(lineup: Lineup, plan: Planner, report: Report, progress: Progre
     others, futures = set(multiprocessing.active_children()), list[Future[Report]]()
     with ProcessPoolExecutor(lineup.settings.jobs, context, _Job.start, (lineup.settings,)) as pool:
         try:
-            # One each, so that the jobs load their backends side by side.
+            # The second is only there to make another job load its backends meanwhile.
             openings = [pool.submit(_Job.opening) for _ in range(min(lineup.settings.jobs, 2))]
             opening, units = openings[0].result()
             report.absorb(opening)

@@ -1,5 +1,6 @@
 """Known failures: faults that are reported but do not fail the run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from math import isnan
@@ -64,6 +65,10 @@ class KnownFailure:
         if self.entry.observed and not (failure.element and isnan(failure.element.observed)):
             return False
         return (not kinds or failure.kind in kinds) and (not tensors or failure.tensor in tensors)
+
+
+def excuse_for(known: Iterable[KnownFailure], case: Case, failure: Failure) -> KnownFailure | None:
+    return next((entry for entry in known if entry.applies_to(case) and entry.explains(failure)), None)
 
 
 @lru_cache(maxsize=1024)

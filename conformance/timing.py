@@ -12,7 +12,7 @@ from numpy.random import default_rng
 from convspec.conformance.case import GRAD, Case
 from convspec.conformance.data import Recipe
 from convspec.conformance.judge import Failure
-from convspec.conformance.known import KnownFailure
+from convspec.conformance.known import KnownFailure, excuse_for
 from convspec.conformance.protocol import Reply, Stopwatch
 from convspec.conformance.report import Passes, Timing
 from convspec.conformance.sampling import Sample, sample_of
@@ -23,7 +23,7 @@ from convspec.spec.operator import Call, Operator
 from convspec.spec.precision import PRECISIONS
 from convspec.spec.schema import Workload
 
-SAMPLING_SECONDS = 0.25
+_SAMPLING_SECONDS = 0.25
 _LONGEST_CALL = 20.0
 
 Items = tuple[tuple[str, Any], ...]
@@ -85,7 +85,7 @@ class Timer:
             backend=subject.name, op=op, dtype=dtype, workload=workload.about, passes=passes, status="declined"
         )
 
-    def run(self, seconds: float = SAMPLING_SECONDS) -> Timing:
+    def run(self) -> Timing:
         timing, domain, workload = self.timing, self._subject.domains[self.timing.op], self._workload
         stated = domain.operator.call(workload.values, workload.given)
         timing.is_as_stated = domain.admits(stated)
@@ -95,17 +95,18 @@ class Timer:
         elif call := stated if timing.is_as_stated else solve(domain, wishes):
             load = load_of(call, workload, timing.dtype)
             timing.shapes = {name: tensor.shape for name, tensor in load.case.inputs.items()}
-            self._measure(load, seconds)
+            self._measure(load)
         else:
             timing.note = "outside SUPPORTS"
         return timing
 
-    def _measure(self, load: Load, seconds: float) -> None:
+    def _measure(self, load: Load) -> None:
         timing, worker, request = self.timing, self._subject.worker, self._subject.request(load.case, self._is_both)
         # The first call may compile.
         reply = worker.call(Stopwatch(request, 0))
         if reply.kind == "ok":
-            reply = worker.call(Stopwatch(request, seconds), min(worker.timeout, _LONGEST_CALL) + 10 * seconds)
+            timeout = min(worker.timeout, _LONGEST_CALL) + 10 * _SAMPLING_SECONDS
+            reply = worker.call(Stopwatch(request, _SAMPLING_SECONDS), timeout)
         if reply.kind in ("timeout", "declined", "no_gradient"):
             timing.status = "too slow" if reply.kind == "timeout" else "declined"
             timing.note = f"it {reply.detail}" if reply.kind == "timeout" else reply.detail
@@ -131,7 +132,7 @@ class Timer:
             judge = subject.judge_gradients if self._is_both else subject.judge_outputs
             judge(sample.part, replace(reply, arrays=arrays), trial)
         case, failures = replace(load.case, demand="conform"), trial.failures
-        new = [f for f in failures if not any(known.applies_to(case) and known.explains(f) for known in self._known)]
+        new = [failure for failure in failures if not excuse_for(self._known, case, failure)]
         for failure in (new or failures)[:1]:
             timing.status, timing.is_known = "wrong", not new
             timing.note = failure.message + " of a sample" * (failure.kind == "value") + ", as is known" * (not new)
