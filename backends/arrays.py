@@ -1,12 +1,12 @@
 """Moves arrays to and from each framework. A framework is imported only when a backend asks for it."""
 
-import re
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from convspec.backends import trouble
 from convspec.backends.layouts import Placement
 from convspec.backends.resident import watch_resident_memory
 from convspec.spec.errors import ConvspecError, suggest
@@ -15,8 +15,17 @@ from convspec.spec.precision import PRECISIONS, Array
 _CALLS_PER_JAX_CACHE = 200
 
 
-class NoGradientError(Exception):
-    """Automatic differentiation cannot see through the function."""
+class Results(NamedTuple):
+    """What a backend returned, still on its device."""
+
+    outputs: list[Any] | None = None
+    gradients: Any = None
+    why_no_gradients: str = ""
+    """Set if autodiff cannot see through the function."""
+
+
+Forward = Callable[..., list[Any]]
+"""Takes the inputs to differentiate, by name, and returns every output. The first is differentiated."""
 
 
 def require(module: str, extra: str) -> Any:
@@ -55,11 +64,11 @@ class NumpyArrays:
         """What a backend could change about a tensor, apart from its elements."""
         return tensor.shape, tensor.strides, tensor.dtype
 
-    def poison(self, sizes: list[int]) -> None:
-        """Leaves blocks of these sizes, in bytes, on the library's free list with every bit set."""
+    def poison(self, sizes: list[int], byte: int) -> None:
+        """Leaves blocks of these sizes, in bytes, on the library's free list, filled with one byte."""
         blocks = [self.xp.empty(size, np.uint8) for size in sizes]
         for block in blocks:
-            block.fill(255)
+            block.fill(byte)
 
     def wait(self, results: Any = None) -> None:
         """Returns once the whole device is idle."""
@@ -71,8 +80,8 @@ class NumpyArrays:
         """The result tells the most memory taken since now, if that can be known."""
         return watch_resident_memory() if self.device_name == "cpu" else lambda: None
 
-    def differentiate(self, function: Callable[..., Any], inputs: Mapping[str, Any], grad: Any) -> dict[str, Any]:
-        raise NoGradientError("it has no backward function")
+    def differentiate(self, function: Forward, inputs: Mapping[str, Any], grad: Any) -> Results:
+        return Results(why_no_gradients="it has no backward function")
 
 
 class CupyArrays(NumpyArrays):
@@ -124,12 +133,12 @@ class TorchArrays(NumpyArrays):
     def state(self, tensor: Any) -> object:
         return tensor.shape, tensor.stride(), tensor.data_ptr(), tensor.requires_grad or tensor.grad is not None
 
-    def poison(self, sizes: list[int]) -> None:
+    def poison(self, sizes: list[int], byte: int) -> None:
         if self.device.type == "cpu":
             # Its own blocks come from malloc, but a wrapper may go through NumPy.
-            NumpyArrays().poison(sizes)
+            NumpyArrays().poison(sizes, byte)
         else:
-            _ = [self.torch.full((size,), 255, dtype=self.torch.uint8, device=self.device) for size in sizes]
+            _ = [self.torch.full((size,), byte, dtype=self.torch.uint8, device=self.device) for size in sizes]
 
     def wait(self, results: Any = None) -> None:
         if self.device.type != "cpu":
@@ -142,27 +151,27 @@ class TorchArrays(NumpyArrays):
         before = self.torch.cuda.memory_allocated(self.device)
         return lambda: int(self.torch.cuda.max_memory_allocated(self.device) - before)
 
-    def differentiate(self, function: Callable[..., Any], inputs: Mapping[str, Any], grad: Any) -> dict[str, Any]:
+    def differentiate(self, function: Forward, inputs: Mapping[str, Any], grad: Any) -> Results:
         leaves = {name: tensor.detach().requires_grad_() for name, tensor in inputs.items()}
         try:
             with self.torch.enable_grad():
-                output = function(**leaves)
+                outputs = function(**leaves)
         except Exception as error:
-            raise NoGradientError(f"it refuses tensors that require gradients ({_first_line(error)})") from error
-        if not output.requires_grad:
-            raise NoGradientError("its output is not connected to autograd")
+            if trouble.refuses_to_record(error):
+                return Results(why_no_gradients=f"it refuses tensors that require gradients ({_first_line(error)})")
+            raise
+        if not getattr(outputs[0], "requires_grad", False):
+            return Results(outputs, why_no_gradients="its output is not connected to autograd")
         try:
-            gradients = self.torch.autograd.grad(output, list(leaves.values()), grad, allow_unused=True)
+            gradients = self.torch.autograd.grad(outputs[0], list(leaves.values()), grad, allow_unused=True)
         except RuntimeError as error:
-            if re.search("derivative for .* is not implemented|no autograd formula|must implement either", str(error)):
-                raise NoGradientError(f"it has no autograd formula ({_first_line(error)})") from error
+            if trouble.lacks_a_formula(error):
+                return Results(outputs, why_no_gradients=f"it has no autograd formula ({_first_line(error)})")
             raise
         if all(gradient is None for gradient in gradients):
-            raise NoGradientError("its output is not connected to its inputs")
-        return {
-            name: self.torch.zeros_like(leaf) if gradient is None else gradient
-            for (name, leaf), gradient in zip(leaves.items(), gradients)
-        }
+            return Results(outputs, why_no_gradients="its output is not connected to its inputs")
+        filled = [self.torch.zeros_like(leaf) if g is None else g for leaf, g in zip(leaves.values(), gradients)]
+        return Results(outputs, dict(zip(leaves, filled)))
 
 
 class JaxArrays(NumpyArrays):
@@ -191,8 +200,8 @@ class JaxArrays(NumpyArrays):
         # Outside 64-bit mode JAX has no int64.
         return np.asarray(array, np.int64 if array.dtype == np.int32 else None)
 
-    def poison(self, sizes: list[int]) -> None:
-        NumpyArrays().poison(sizes)
+    def poison(self, sizes: list[int], byte: int) -> None:
+        NumpyArrays().poison(sizes, byte)
 
     def wait(self, results: Any = None) -> None:
         self.jax.block_until_ready(results)
@@ -200,16 +209,22 @@ class JaxArrays(NumpyArrays):
     def copy(self, source: Any, target: Any) -> Any:
         return source.copy()
 
-    def differentiate(self, function: Callable[..., Any], inputs: Mapping[str, Any], grad: Any) -> dict[str, Any]:
+    def differentiate(self, function: Forward, inputs: Mapping[str, Any], grad: Any) -> Results:
+        def first_and_all(leaves: dict[str, Any]) -> tuple[Any, list[Any]]:
+            outputs = function(**leaves)
+            return outputs[0], outputs
+
         try:
-            _, pull_back = self.jax.vjp(lambda leaves: function(**leaves), dict(inputs))
+            _, pull_back, outputs = self.jax.vjp(first_and_all, dict(inputs), has_aux=True)
+            return Results(outputs, dict(pull_back(grad)[0]))
         except Exception as error:
-            raise NoGradientError(f"JAX cannot differentiate it ({_first_line(error)})") from error
-        return dict(pull_back(grad)[0])
+            if trouble.refuses_to_record(error) or trouble.lacks_a_formula(error):
+                return Results(why_no_gradients=f"JAX cannot differentiate it ({_first_line(error)})")
+            raise
 
 
 def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0][:160]
+    return trouble.summary(error).splitlines()[0][:160]
 
 
 def arrays_named(name: str) -> NumpyArrays:

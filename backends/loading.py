@@ -4,17 +4,19 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from convspec.backends import identity
 from convspec.backends.arrays import arrays_named, require
+from convspec.backends.near_misses import near_misses
 from convspec.spec.errors import ConvspecError, suggest
-from convspec.spec.precision import precision_named
+from convspec.spec.precision import LOW_PRECISION_PARTS, dtype_names
+from convspec.spec.text import listed_names
 
-SETTINGS = ("ARRAYS", "DTYPES", "SUPPORTS", "GRADIENTS", "ON_DTYPE", "EMULATED")
 BUILT_IN = ("numpy", "cupy", "cupy:emulated", "torch", "onnxruntime", "jax")
 _WITH_DEVICES = ("torch", "onnxruntime")
 _NEEDS = {
@@ -33,14 +35,16 @@ class Description:
 
     module: str
     """The module's name, or the file's absolute path."""
+    imported_as: str
+    digest: str
+    uses_multiprocessing: bool
     arrays: str
     device: str
     has_layouts: bool
     dtypes: tuple[str, ...]
     signatures: dict[str, inspect.Signature]
-    other_names: tuple[str, ...]
-    """Its other functions and constants, among which a misspelt one may hide."""
     supports: dict[str, str]
+    low_precision: dict[str, frozenset[str]]
     requires_gradients: bool
     has_dtype_hook: bool
     is_emulated: bool
@@ -49,11 +53,20 @@ class Description:
     """Slow imports of its own that the next worker may find done."""
 
 
+def is_built_in(name: str) -> bool:
+    return name in BUILT_IN or name.partition(":")[0] in _WITH_DEVICES
+
+
+def is_file_name(name: str) -> bool:
+    return name.lower().endswith(".py") or "/" in name
+
+
 class Backend:
     def __init__(self, name: str) -> None:
         self.name = name
         family, _, variant = name.partition(":")
-        if name in BUILT_IN or family in _WITH_DEVICES:
+        self._kernel_files = set[Path]()
+        if is_built_in(name):
             for module, extra in _NEEDS.get(family, {}).items():
                 require(module, extra)
             self.origin = "convspec.backends." + (family if family in _WITH_DEVICES else name.replace(":", "."))
@@ -61,7 +74,8 @@ class Backend:
             if family == "onnxruntime" and variant:
                 self.module.use_provider(variant)
         else:
-            self.origin, self.module = _import_users_backend(name)
+            with identity.kernel_files_read() as self._kernel_files:
+                self.origin, self.module = _import_users_backend(name)
         self.arrays_name = name if family == "torch" and variant else self._setting("ARRAYS", str, "numpy").lower()
         self.arrays = arrays_named(self.arrays_name)
 
@@ -76,34 +90,51 @@ class Backend:
         if hasattr(self.module, "ON_DTYPE"):
             self.module.ON_DTYPE(dtype)
 
-    def describe(self, operators: Collection[str]) -> Description:
-        wanted = {name + suffix for name in operators for suffix in ("", "_backward")}
+    def describe(self, families: Mapping[str, str]) -> Description:
+        """`families` gives the family of every operator."""
+        if questions := near_misses(self.module, families):
+            advice = "Nothing is checked under another name. Start a name with _ if it is not meant for convspec."
+            raise ConvspecError(" ".join([*questions, advice]))
+        wanted = {name + suffix for name in families for suffix in ("", "_backward")}
         dtypes = self._setting("DTYPES", list | tuple, ["float32"])
         if not dtypes or not all(isinstance(dtype, str) for dtype in dtypes):
             raise ConvspecError(f'DTYPES is {dtypes!r}, but should list names, as in ["float32", "float16"]')
         supports = self._setting("SUPPORTS", Mapping, {})
         if not all(isinstance(text, str) for pair in supports.items() for text in pair):
             raise ConvspecError('SUPPORTS should map each operator\'s name to a condition in quotes, as in "K == 3"')
-        names = [name for name, value in vars(self.module).items() if inspect.isfunction(value) or name.isupper()]
         return Description(
             module=self.origin,
+            imported_as=getattr(self.module, "__name__", ""),
+            digest="" if is_built_in(self.name) else identity.source_digest(self.module, self._kernel_files),
+            uses_multiprocessing=bool({"multiprocessing", "concurrent"} & identity.packages_used(self.module)),
             arrays=self.arrays_name,
             device=self.arrays.device_name,
             has_layouts=self.arrays.has_layouts,
-            dtypes=tuple(dict.fromkeys(precision_named(dtype).name for dtype in dtypes)),
+            dtypes=tuple(dtype_names(dtypes)),
             signatures={name: self._signature(name) for name in sorted(wanted) if hasattr(self.module, name)},
-            other_names=tuple(name for name in names if name not in wanted and not name.startswith("_")),
+            low_precision=self._low_precision(),
             supports=dict(supports),
             requires_gradients=self._setting("GRADIENTS", bool, False),
             is_emulated=self._setting("EMULATED", bool, False),
             has_dtype_hook=hasattr(self.module, "ON_DTYPE"),
             forkable_imports=tuple(name for name in _FORKABLE if name in sys.modules),
-            versions={
-                name: str(getattr(sys.modules[name], "__version__", ""))
-                for name in ("numpy", "torch", "torchvision", "cupy", "jax", "onnxruntime")
-                if name in sys.modules
-            },
+            versions=identity.library_versions(self.module),
         )
+
+    def _low_precision(self) -> dict[str, frozenset[str]]:
+        declared, example = getattr(self.module, "LOW_PRECISION", {}), '{"OPERATOR": ["positions", "sums"]}'
+        mistake = ConvspecError(f"LOW_PRECISION is {declared!r}, but should look like {example}")
+        if not isinstance(declared, Mapping):
+            raise mistake
+        parts = {}
+        for key, value in declared.items():
+            names = list(value) if isinstance(value, list | tuple | set) else [value]
+            if not all(isinstance(name, str) for name in (key, *names)):
+                raise mistake
+            parts[key] = frozenset(name.lower() for name in listed_names(names))
+            for name in sorted(parts[key] - set(LOW_PRECISION_PARTS)):
+                raise ConvspecError(f"LOW_PRECISION cannot hold {name!r}. {suggest(name, LOW_PRECISION_PARTS)}")
+        return parts
 
     def _signature(self, name: str) -> inspect.Signature:
         try:
@@ -119,7 +150,7 @@ class Backend:
 def _import_users_backend(name: str) -> tuple[str, Any]:
     path, plugins = Path(name).expanduser(), entry_points(group="convspec.backends")
     try:
-        if path.suffix.lower() == ".py" or "/" in name:
+        if is_file_name(name):
             return str(path.resolve()), _import_file(path.resolve())
         if name in plugins.names:
             return plugins[name].value, plugins[name].load()
@@ -138,9 +169,13 @@ def _import_file(path: Path) -> Any:
         neighbours = sorted(other.name for other in path.parent.glob("*.py"))[:20]
         problem = "this is a folder, not a .py file" if path.is_dir() else "no such file"
         raise ConvspecError(f"{problem}. {suggest(path.name, neighbours)}" if neighbours else problem)
-    sys.path.insert(0, str(path.parent))
-    # Under its own name the file could shadow a library, as torch.py would.
-    name = f"convspec_backend_{path.stem}"
+    # Its own name lets the processes that it spawns import it too. But torch.py must not shadow the library.
+    name = path.stem
+    if "." in name or _is_taken(name, path):
+        name = f"convspec_backend_{name}".replace(".", "_")
+        sys.path.append(str(path.parent))
+    else:
+        sys.path.insert(0, str(path.parent))
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec
@@ -148,6 +183,14 @@ def _import_file(path: Path) -> Any:
     # Compiled afresh: cached bytecode misses an edit of the same length within the same second.
     exec(loader.source_to_code(path.read_bytes(), path), vars(module))
     return module
+
+
+def _is_taken(name: str, path: Path) -> bool:
+    """Whether the name belongs to an installed module. Those that are merely near by give way."""
+    if name in sys.modules or name in sys.stdlib_module_names:
+        return True
+    found = importlib.util.find_spec(name)
+    return bool(found and found.origin and Path(found.origin) != path and identity.is_installed(Path(found.origin)))
 
 
 def _import_failure(error: BaseException) -> str:

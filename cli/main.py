@@ -1,11 +1,13 @@
 """The `convspec` command. Everything heavy is imported inside the command that needs it."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from convspec.cli import options as o
 
@@ -20,22 +22,39 @@ app = typer.Typer(
 )
 
 
+class _ReportingCommand(TyperCommand):
+    """Even a mistyped option must not leave an older run's pass in the files that this one was to write."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words = list(args)
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if getattr(error, "exit_code", 2):
+                from convspec.cli.outputs import withdraw_old_reports
+
+                withdraw_old_reports(words, f"the command line has a mistake: {error}")
+            raise
+
+
 @contextmanager
 def _mistakes_exit_with_2() -> Iterator[None]:
     from convspec.spec.errors import ConvspecError
 
     try:
         yield
-    except ConvspecError as error:
-        from rich.console import Console
+    except typer.Exit:
+        raise
+    except Exception as error:
+        from convspec.conformance.output.terminal import error_console, say
 
-        from convspec.conformance.output.terminal import say
-
-        say(Console(stderr=True), f"error: {error}")
+        # Python's own exit code for an exception is 1, which would blame the backend.
+        message = error if isinstance(error, ConvspecError) else f"convspec itself failed:\n{traceback.format_exc()}"
+        say(error_console(), f"error: {message}")
         raise typer.Exit(2) from None
 
 
-@app.command()
+@app.command(cls=_ReportingCommand)
 def check(
     backends: o.Backends = None,
     ops: o.Ops = None,
@@ -46,7 +65,9 @@ def check(
     strict: o.Strict = None,
     bench: o.Bench = None,
     timeout: o.Timeout = None,
+    budget: o.Budget = None,
     known: o.Known = None,
+    write_known: o.WriteKnown = None,
     spec: o.Specs = None,
     shard: o.Shard = None,
     json: o.Json = None,
@@ -62,7 +83,7 @@ def check(
         raise typer.Exit(check(arguments))
 
 
-@app.command()
+@app.command(cls=_ReportingCommand)
 def fuzz(
     backends: o.Backends = None,
     time: Annotated[str | None, typer.Option(metavar="T", help="How long, as in 90s or 1h30m; 10m.")] = None,
@@ -77,7 +98,9 @@ def fuzz(
     strict: o.Strict = None,
     bench: o.Bench = None,
     timeout: o.Timeout = None,
+    budget: o.Budget = None,
     known: o.Known = None,
+    write_known: o.WriteKnown = None,
     spec: o.Specs = None,
     shard: o.Shard = None,
     json: o.Json = None,
@@ -99,6 +122,7 @@ def replay(
     backend: Annotated[str | None, typer.Argument(metavar="[BACKEND]", help="Default: the one that failed.")] = None,
     in_process: Annotated[bool, typer.Option("--in-process", help="For a debugger or a sanitizer.")] = False,
     timeout: o.Timeout = None,
+    budget: o.Budget = None,
     spec: o.Specs = None,
     json: o.Json = None,
     junit: o.Junit = None,
@@ -113,7 +137,7 @@ def replay(
         raise typer.Exit(replay(arguments))
 
 
-@app.command()
+@app.command(cls=_ReportingCommand)
 def bench(
     backends: o.Backends = None,
     ops: o.Ops = None,
@@ -121,7 +145,9 @@ def bench(
     baseline: o.Baseline = None,
     cases: o.Cases = None,
     timeout: o.Timeout = None,
+    budget: o.Budget = None,
     known: o.Known = None,
+    write_known: o.WriteKnown = None,
     spec: o.Specs = None,
     shard: o.Shard = None,
     json: o.Json = None,
@@ -140,6 +166,7 @@ def bench(
 @app.command()
 def report(
     reports: Annotated[list[Path], typer.Argument(metavar="REPORT.json...")],
+    write_known: o.WriteKnown = None,
     json: o.Json = None,
     junit: o.Junit = None,
     html: o.Html = None,

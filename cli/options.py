@@ -13,8 +13,10 @@ Backends = Annotated[
         "onnxruntime[:PROVIDER]. Default: those of NumPy, CuPy and PyTorch that this machine can run.",
     ),
 ]
-Ops = Annotated[list[str] | None, Option("--op", metavar="NAME", help="Only this operator or family.")]
-Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="D", help="Only this dtype.")]
+Ops = Annotated[
+    list[str] | None, Option("--op", metavar="NAME", help="Only these operators or families, with commas between.")
+]
+Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="D", help="Only these dtypes, as in fp32,bf16.")]
 Cases = Annotated[int | None, Option(metavar="N", help="Cases for each operator and dtype; 300 in check.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same cases; 1, or random in fuzz.")]
 Jobs = Annotated[
@@ -29,7 +31,11 @@ Bench = Annotated[bool | None, Option("--bench/--no-bench", help="Also time each
 Baseline = Annotated[
     str | None, Option(metavar="BACKEND", help="What speed is compared with; PyTorch, or else the first.")
 ]
-Timeout = Annotated[float | None, Option(metavar="S", help="Seconds after which a call counts as a hang; 30.")]
+Timeout = Annotated[float | None, Option(metavar="S", help="Seconds that one call may take; 30.")]
+Budget = Annotated[str | None, Option(metavar="S", help="Backend seconds for one operator and dtype; 60.")]
+WriteKnown = Annotated[
+    Path | None, Option(metavar="FILE", help="Add known-failure entries for this run's failures to this file.")
+]
 Known = Annotated[Path | None, Option(metavar="FILE", help="Known failures, in place of built-in ones.")]
 Specs = Annotated[list[Path] | None, Option("--spec", metavar="PATH", help="Your own spec file, or a folder of them.")]
 Shard = Annotated[str | None, Option(metavar="I/N", help="Only part I of N, counting from 1.")]

@@ -3,76 +3,71 @@
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from convspec.cli.outputs import Outputs
 from convspec.conformance import jobs
 from convspec.conformance.check import run_bench, run_check
-from convspec.conformance.files import check_writable, write_atomically
 from convspec.conformance.merging import merged, read_report
-from convspec.conformance.output.terminal import output_console, show_report
+from convspec.conformance.output.terminal import error_console, output_console, show_report
 from convspec.conformance.report import Report
 from convspec.conformance.settings import Settings, project_settings
 from convspec.conformance.worker import core_count
-from convspec.spec.errors import ConvspecError
 from convspec.spec.text import printable
 
 Arguments = dict[str, Any]
 
-_FORMATS = ("json", "junit", "html", "markdown")
 # Each job loads the backends again, which is cheap and safe only for these.
 _CPU_BUILT_INS = {"numpy", "torch", "torch:cpu", "cupy:emulated", "onnxruntime"}
 _MOST_DEFAULT_JOBS = 8
+# A CI system cancels a job with SIGTERM, and a terminal that closes sends SIGHUP.
+_STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class _Outputs:
-    """Takes the output files out of a command's arguments."""
+def _finish(outputs: Outputs, run: Callable[[jobs.Progress], Report]) -> int:
+    """However the run ends, the files hold its report."""
+    for number in _STOPPING_SIGNALS:
+        # nohup, and a shell's background jobs, ignore some on purpose.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        outputs.prepare()
+        with _progress_bar() as progress:
+            result = run(progress)
+    except jobs.Interrupted as interruption:
+        result = interruption.report
+    except jobs.StoppedError as error:
+        _deliver(outputs, error.report)
+        raise
+    except KeyboardInterrupt:
+        outputs.withdraw("interrupted before any results")
+        return 2
+    except Exception as error:
+        outputs.withdraw(f"it could not start: {error}")
+        raise
+    return _deliver(outputs, result)
 
-    def __init__(self, arguments: Arguments) -> None:
-        self._paths: dict[str, Path] = {key: Path(path) for key in _FORMATS if (path := arguments.pop(key))}
-        for path in self._paths.values():
-            check_writable(path)
-        if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
-            raise ConvspecError("two formats would be written to the same file")
 
-    def write(self, report: Report) -> None:
-        for key, path in self._paths.items():
-            if key == "json":
-                report.write_json(path)
-            else:
-                # Imported on use, as Jinja is slow to load.
-                render = getattr(import_module(f"convspec.conformance.output.{key}"), f"as_{key}")
-                write_atomically(path, render(report))
-
-    def finish(self, run: Callable[[jobs.Progress], Report]) -> int:
-        # A CI system cancels a job with SIGTERM, which should leave a partial report too.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            with _progress_bar() as progress:
-                result = run(progress)
-        except jobs.Interrupted as interruption:
-            result = interruption.report
-        except jobs.StoppedError as error:
-            self._deliver(error.report)
-            raise
-        return self._deliver(result)
-
-    def _deliver(self, result: Report) -> int:
-        try:
-            self.write(result)
-        finally:
-            show_report(output_console(), result)
-        return result.exit_code
+def _deliver(outputs: Outputs, result: Report) -> int:
+    for number in _STOPPING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    try:
+        outputs.write(result)
+        outputs.write_entries(result)
+    finally:
+        for number in _STOPPING_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        show_report(output_console(), result)
+    return result.exit_code
 
 
 @contextmanager
 def _progress_bar() -> Iterator[jobs.Progress]:
     """It appears on first use, so that it stays out of a debugger's way."""
-    errors = Console(stderr=True)
+    errors = error_console()
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     bar = Progress(*columns, console=errors, transient=True, redirect_stdout=False, redirect_stderr=False)
     task = bar.add_task("", total=1)
@@ -96,34 +91,40 @@ def _with_default_jobs(settings: Settings) -> Settings:
 
 
 def check(arguments: Arguments) -> int:
-    outputs, settings = _Outputs(arguments), _with_default_jobs(project_settings(arguments, Path.cwd()))
-    return outputs.finish(lambda progress: run_check(settings, progress))
+    def run(progress: jobs.Progress) -> Report:
+        return run_check(_with_default_jobs(project_settings(arguments, Path.cwd())), progress)
+
+    return _finish(Outputs("check", arguments), run)
 
 
 def bench(arguments: Arguments) -> int:
-    outputs, settings = _Outputs(arguments), project_settings(arguments, Path.cwd(), ignored=("cases", "strict"))
-    return outputs.finish(lambda progress: run_bench(settings, progress))
+    def run(progress: jobs.Progress) -> Report:
+        return run_bench(project_settings(arguments, Path.cwd(), ignored=("cases", "strict")), progress)
+
+    return _finish(Outputs("bench", arguments), run)
 
 
 def fuzz(arguments: Arguments) -> int:
     from convspec.conformance.fuzz import run_fuzz
 
-    outputs, settings = _Outputs(arguments), project_settings(arguments, Path.cwd(), ignored=("cases", "seed"))
-    return outputs.finish(lambda progress: run_fuzz(settings, progress, outputs.write))
+    def run(progress: jobs.Progress) -> Report:
+        return run_fuzz(project_settings(arguments, Path.cwd(), ignored=("cases", "seed")), progress, outputs.write)
+
+    outputs = Outputs("fuzz", arguments)
+    return _finish(outputs, run)
 
 
 def replay(arguments: Arguments) -> int:
-    from convspec.conformance.replay import replay
+    from convspec.conformance.replay import run_replay
 
-    outputs, settings = (
-        _Outputs(arguments),
-        project_settings({k: arguments[k] for k in ("timeout", "spec")}, Path.cwd()),
-    )
-    arguments |= {"timeout": settings.timeout, "spec": settings.spec}
-    return outputs.finish(lambda _: replay(**arguments))
+    def run(_: jobs.Progress) -> Report:
+        settings = project_settings({key: arguments[key] for key in ("timeout", "budget", "spec")}, Path.cwd())
+        return run_replay(arguments["report"], arguments["backend"], settings, arguments["in_process"])
+
+    return _finish(Outputs("replay", arguments, [arguments["report"]]), run)
 
 
 def report(arguments: Arguments) -> int:
     # A file that two patterns both match counts once.
     paths = {Path(path).resolve(): path for path in arguments["reports"]}.values()
-    return _Outputs(arguments).finish(lambda _: merged([read_report(path) for path in paths]))
+    return _finish(Outputs("check", arguments, paths), lambda _: merged([read_report(path) for path in paths]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from convspec.conformance.jobs import Interrupted, Progress
+from convspec.conformance.jobs import Progress, keeping_results
 from convspec.conformance.lineup import Lineup, one_thread
 from convspec.conformance.protocol import Roofline
 from convspec.conformance.report import Passes, Peak, Report, Timing
@@ -23,19 +23,15 @@ def add_timings(report: Report, lineup: Lineup, progress: Progress, is_thorough:
         return
     report.baseline = _baseline(lineup.settings.baseline, names)
     timed = Lineup(lineup.settings.model_copy(update={"backends": tuple(names), "jobs": 1}), is_timed=True)
-    try:
-        with timed.loaded(), one_thread():
-            for number, ((op, dtype), row) in enumerate(rows.items()):
-                progress(f"timing {op} {dtype}", number / len(rows))
-                for group in _time(timed, op, dtype, row, is_thorough):
-                    for subject, timing in group.items():
-                        _add_roofline_share(report.peaks, subject, timing)
-                    report.timings += group.values()
-                _withdraw_wrong_kernels(report.timings, op, dtype)
-                _compare([t for t in report.timings if (t.op, t.dtype) == (op, dtype)], report.baseline)
-    except KeyboardInterrupt:
-        report.interrupted = True
-        raise Interrupted(report) from None
+    with keeping_results(report), timed.loaded(), one_thread():
+        for number, ((op, dtype), row) in enumerate(rows.items()):
+            progress(f"timing {op} {dtype}", number / len(rows))
+            for group in _time(timed, op, dtype, row, is_thorough):
+                for subject, timing in group.items():
+                    _add_roofline_share(report.peaks, subject, timing)
+                report.timings += group.values()
+            _withdraw_wrong_kernels(report.timings, op, dtype)
+            _compare([t for t in report.timings if (t.op, t.dtype) == (op, dtype)], report.baseline)
 
 
 def _baseline(wanted: str | None, names: list[str]) -> str | None:
@@ -45,6 +41,8 @@ def _baseline(wanted: str | None, names: list[str]) -> str | None:
 
 
 def _time(lineup: Lineup, op: str, dtype: str, row: list[str], is_thorough: bool) -> Iterator[dict[Subject, Timing]]:
+    for subject in lineup.subjects:
+        subject.worker.reset()
     for workload in lineup.catalog[op].workloads[: None if is_thorough else 1]:
         subjects = [subject for subject in lineup.subjects if subject.name in row]
         for passes in PASSES[: 1 + is_thorough]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import blake2s
 from typing import Literal
 
 import numpy as np
@@ -36,6 +37,12 @@ class Case:
     """Why it is not judged, if it is not."""
     zero_margins: frozenset[str] = frozenset()
     """The tensors with zeros around them instead of poison."""
+    has_zeroed_heap: bool = False
+    """Fresh memory reads as zeros instead of poison."""
+    frozen: frozenset[str] = frozenset()
+    """Under autodiff, a further call is made in which these inputs need no gradient."""
+    ignored: Array | None = None
+    """Elements of the first output, and of any output shaped like it, that are left unjudged."""
 
     @property
     def is_judged(self) -> bool:
@@ -53,6 +60,26 @@ class Case:
     @property
     def inputs(self) -> dict[str, Array]:
         return {name: tensor for name, tensor in self.tensors.items() if name != GRAD}
+
+    @property
+    def differentiable(self) -> tuple[str, ...]:
+        return tuple(name for name in self.call.operator.spec.gradients if name in self.call.given)
+
+    @property
+    def trained(self) -> tuple[str, ...]:
+        """The differentiable inputs that are not frozen, or all of them if none would be left."""
+        return tuple(name for name in self.differentiable if name not in self.frozen) or self.differentiable
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells it from the other cases of its operator and dtype."""
+        digest = blake2s(repr(sorted(self.call.variables.items())).encode(), digest_size=5)
+        for name, values in sorted(self.tensors.items()):
+            digest.update(f"{name} {self.layout(name)}".encode() + values.tobytes())
+        return digest.hexdigest()
+
+    def unpoisoned(self) -> "Case":
+        return replace(self, zero_margins=frozenset(self.tensors), has_zeroed_heap=True)
 
     def with_tensor(self, name: str, values: Array) -> "Case":
         return replace(self, tensors={**self.tensors, name: values})
@@ -73,9 +100,13 @@ class Case:
     def evaluation(self) -> Evaluation:
         return Evaluation(self.call, self.inputs, replace(self.precision, exact_ties=self.demand == "exact"))
 
-    @property
+    @cached_property
     def outputs(self) -> dict[str, Expected]:
-        return self.evaluation.outputs()
+        outputs = dict(self.evaluation.outputs())
+        for name, expected in outputs.items():
+            if self.ignored is not None and expected.bound.shape == self.ignored.shape:
+                outputs[name] = replace(expected, bound=np.where(self.ignored, np.inf, expected.bound))
+        return outputs
 
     @cached_property
     def grad(self) -> Array:

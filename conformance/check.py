@@ -21,6 +21,7 @@ def check(
     cases: int = 300,
     seed: int = 1,
     timeout: float = 30,
+    budget: float | str = 60,
     known: PathLike | None = None,
     spec: PathLike | Iterable[PathLike] = (),
     strict: bool = False,
@@ -34,7 +35,8 @@ def check(
     A backend is a path, a module name, an entry point or a built-in name. A wrong kernel shows in the report;
     a mistake in a backend file or an option raises ConvspecError.
     """
-    return run_check(Settings.of({key: value for key, value in locals().items() if key != "progress"}), progress)
+    options = {key: value for key, value in locals().items() if key != "progress"}
+    return run_check(Settings.from_python(backends, options), progress)
 
 
 def run_check(settings: Settings, progress: Progress = no_progress) -> Report:
@@ -47,7 +49,7 @@ def run_check(settings: Settings, progress: Progress = no_progress) -> Report:
 
 def bench(*backends: PathLike, progress: Progress = no_progress, **options: Any) -> Report:
     """Times backends as `convspec bench` does, and returns the report. It takes `baseline` and `check`'s options."""
-    return run_bench(Settings.of({"backends": backends, **options}), progress)
+    return run_bench(Settings.from_python(backends, options), progress)
 
 
 def run_bench(settings: Settings, progress: Progress = no_progress) -> Report:

@@ -7,15 +7,17 @@ from pathlib import Path
 from hypothesis.database import DirectoryBasedExampleDatabase
 
 from convspec.conformance.data import Recipe
-from convspec.conformance.investigation import Occurrence
+from convspec.conformance.faults import Occurrence
 from convspec.conformance.known import excuse_for
 from convspec.conformance.report import Finding
 from convspec.conformance.stored import Record, StoredCase
-from convspec.conformance.subject import is_backward, until_it_fails
 from convspec.conformance.tally import Tally
+from convspec.conformance.trial import tries_needed, until_it_fails
 from convspec.spec.errors import ConvspecError
 
 _MOST_UNSHRUNK = 4
+# The stored cases should not hold up the search. One that needs longer to clear is kept.
+_RETRY_SECONDS = 10
 
 
 class _Entry(Record):
@@ -25,6 +27,8 @@ class _Entry(Record):
     tensor: str | None
     earlier: list[StoredCase] = []
     repeats: bool = False
+    one_in: int = 100
+    """It failed once in this many cases."""
 
 
 class Corpus:
@@ -47,11 +51,14 @@ class Corpus:
             except (ValueError, ConvspecError):
                 continue  # It is damaged, or the backend does not accept it now.
             subject.repeat(calls)
-            recipe = Recipe(case.call, layouts=case.wished_layouts)
-            trial = until_it_fails(partial(tally.run_stored, recipe, case), entry.repeats)
-            if not all(excuse_for(tally.known, case, failure) for failure in trial.failures):
+            tries = tries_needed(entry.repeats, 1, entry.one_in)
+            trial, doubt = until_it_fails(partial(subject.run, case), entry.tensor, tries, _RETRY_SECONDS)
+            if trial.declined is None:
+                tally.evidence.add(case, trial)
+            tally.record(Recipe(case.call, layouts=case.wished_layouts, frozen=case.frozen), case, trial, calls)
+            if not all(excuse_for(tally.known, subject, case, failure) for failure in trial.failures):
                 self._superseded.add(value)
-            elif not trial.left_out(entry.tensor):
+            elif not doubt:
                 self._database.delete(self._key, value)
 
     def _save(self, entry: _Entry) -> bytes:
@@ -63,12 +70,20 @@ class Corpus:
         if not occurrence.excuse and self._unshrunk < _MOST_UNSHRUNK:
             self._unshrunk += 1
             case, failure = occurrence.case, occurrence.failure
-            stored = StoredCase.of(self._tally.subject.request(case, is_backward(failure, case)), case)
+            stored = StoredCase.of(self._tally.subject.request(case, failure.wanted), case)
             self._superseded.add(self._save(_Entry(case=stored, tensor=failure.tensor)))
 
     def keep_shrunk(self, findings: list[Finding]) -> None:
         shrunk = {
-            self._save(_Entry(case=found.case, tensor=found.tensor, earlier=found.earlier, repeats=found.repeats))
+            self._save(
+                _Entry(
+                    case=found.case,
+                    tensor=found.tensor,
+                    earlier=found.earlier,
+                    repeats=found.repeats,
+                    one_in=max(self._tally.evidence.judged // found.count, 1),
+                )
+            )
             for found in findings
             if found.known is None
         }

@@ -33,6 +33,7 @@ class Recipe:
     """Each mention of a tensor gives it new elements, and leaves the others as they were."""
     backward_first: bool = False
     demand: Demand = "conform"
+    frozen: frozenset[str] = frozenset()
 
     def build(self, precision: Precision) -> Case:
         family = self.call.operator.family
@@ -47,7 +48,10 @@ class Recipe:
                 # Below any finite stand-in for the lowest value.
                 values = rng.uniform(-1, rng.choice([-0.5, 1]), shape) * 0.99 * min(precision.largest, _LARGEST_JUDGED)
             else:
-                values = _values(self.values, shape, rng, precision)
+                values = _values(self.values, shape, rng)
+                if self.values in _EXPONENTS:
+                    exponent = rng.choice(_EXPONENTS[self.values][precision.name == "float16"])
+                    values *= 2.0**exponent
             if self.layouts.get(name) == "broadcast" and family.may_repeat_rows(name):
                 values = np.broadcast_to(values[:1], shape)
             is_integer = name != GRAD and family.spec.inputs[name].type == "int"
@@ -55,7 +59,7 @@ class Recipe:
             if self.values == "infinite" and name != GRAD and family.spec.inputs[name].ordinal:
                 tensors[name][values < rng.choice([-2, 1, 3, 5])] = -np.inf
                 tensors[name][values > rng.choice([3, 5])] = np.inf
-        return Case(self.call, precision, tensors, self.layouts, self.backward_first, self.demand)
+        return Case(self.call, precision, tensors, self.layouts, self.backward_first, self.demand, frozen=self.frozen)
 
     def _drawn(self, name: str, earlier: Mapping[str, Array], rng: np.random.Generator, precision: Precision) -> Array:
         is_integer = self.call.operator.spec.inputs[name].type == "int"
@@ -74,6 +78,8 @@ class Recipe:
                 "random_integer": for_each_index(partial(_whole_numbers, rng, EXACT if is_integer else precision)),
             },
         )
+        if not is_integer:
+            values = np.clip(values, -precision.farthest, precision.farthest)
         # Dyadic values make any float arithmetic exact, so that jumps and ties can be judged.
         return np.rint(values * 64) / 64 if self.positions == "lattice" else values
 
@@ -81,9 +87,11 @@ class Recipe:
 EXACT = Precision("exact", "float64", 53, 0.0)
 
 
-def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Precision) -> Array:
+def _values(style: str, shape: Shape, rng: np.random.Generator) -> Array:
     if style == "ones":
         return np.ones(shape)
+    if style == "signs":
+        return rng.integers(-1, 2, shape).astype(float)
     if style in ("integers", "infinite"):
         return rng.integers(-4, 5, shape).astype(float)
     if style in ("positive", "negative"):
@@ -93,8 +101,6 @@ def _values(style: str, shape: Shape, rng: np.random.Generator, precision: Preci
     if style == "sparse" and values.size and rng.random() < 0.6:
         # Few non-zero terms make a sum short whatever the shape, which exposes rounded operands.
         values *= rng.random(shape) < max(shape[0], 2) / values.size
-    if style in _EXPONENTS:
-        values *= 2.0 ** rng.choice(_EXPONENTS[style][precision.name == "float16"])
     return values
 
 
@@ -130,6 +136,8 @@ def _positions(style: str, rng: np.random.Generator, precision: Precision, lengt
         beside = _pick(rng, [0, 0, -1, 1], shape) * 2.0 ** -rng.integers(2, 14, shape)
         return np.asarray(np.where(rng.random(shape) < 0.6, _edges(rng, length, shape) + beside, around))
     if style == "far":
-        far = _pick(rng, [-1, 1], shape) * 2.0 ** rng.uniform(3, rng.choice([12, 40, 70]), shape)
+        signs = _pick(rng, [-1, 1], shape)
+        distances = 2.0 ** rng.uniform(3, rng.choice([12, 40, 70]), shape)
+        far = signs * np.minimum(distances, precision.farthest)
         return np.where(rng.random(shape) < 0.2, far, around)
     return np.asarray(around)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil, floor, inf, log, log10
-from time import monotonic
 from typing import Any
 
 from convspec.backends.layouts import CONTIGUOUS, LAYOUTS
@@ -15,7 +14,9 @@ from convspec.conformance.known import case_condition
 from convspec.conformance.sizing import cost
 from convspec.conformance.solver import declared, is_extent, is_integer, options, slot_name
 from convspec.conformance.walks import varied
+from convspec.spec.expressions import Scope
 from convspec.spec.functions import components
+from convspec.spec.operator import Operator
 from convspec.spec.precision import Precision
 from convspec.spec.real import largest
 
@@ -40,8 +41,11 @@ class Need:
 
 
 def holds(clause: str, case: Case) -> bool:
-    operator = case.call.operator
-    return operator.family.evaluator.holds(case_condition(operator, clause), case.scope)
+    return holds_in(clause, case.call.operator, case.scope)
+
+
+def holds_in(clause: str, operator: Operator, scope: Scope) -> bool:
+    return operator.family.evaluator.holds(case_condition(operator, clause), scope)
 
 
 @dataclass
@@ -56,12 +60,12 @@ class Diagnosis:
     def may_explain(self, case: Case) -> bool:
         return all(any(holds(clause, case) for clause in need.clauses) for need in self.needs if not need.is_weak)
 
-    def condition(self, failing: Sequence[Case]) -> str:
+    def clauses(self, failing: Sequence[Case]) -> list[str]:
         """The few clauses that hold on every failing case and rule out most of the passing variations."""
         needs = [need for need in self.needs if not need.is_weak] or self.needs
         true = [clause for need in needs for clause in need.clauses if all(holds(clause, case) for case in failing)]
         excluded = {clause: {n for n, case in enumerate(self.passes) if not holds(clause, case)} for clause in true}
-        return " and ".join(sorted(_cover(excluded), key=true.index))
+        return sorted(_cover(excluded), key=true.index)
 
 
 def magnitudes(failing: Sequence[Case]) -> Iterator[str]:
@@ -84,9 +88,9 @@ class Prober:
     """`fails` says whether a case fails in the same way, or None if the backend declines it."""
 
     def __init__(
-        self, domain: Domain, precision: Precision, fails: Callable[[Case], bool | None], deadline: float
+        self, domain: Domain, precision: Precision, fails: Callable[[Case], bool | None], may_go_on: Callable[[], bool]
     ) -> None:
-        self._domain, self._precision, self._fails, self._deadline = domain, precision, fails, deadline
+        self._domain, self._precision, self._fails, self._may_go_on = domain, precision, fails, may_go_on
         self._operator, self._diagnosis, self._tries = domain.operator, Diagnosis(), 1
 
     def diagnose(self, *recipes: Recipe) -> Diagnosis:
@@ -107,7 +111,7 @@ class Prober:
 
     def _reseeded(self, recipe: Recipe, count: int) -> Iterator[Case]:
         for offset in range(count):
-            if monotonic() < self._deadline:
+            if self._may_go_on():
                 yield replace(recipe, seed=recipe.seed + offset).build(self._precision)
 
     def _failure_rate(self, recipe: Recipe) -> float:

@@ -24,12 +24,15 @@ from convspec.conformance.solver import (
     wish_for,
 )
 from convspec.spec.functions import components
+from convspec.spec.operator import Call
 
 # In units of `cost`.
 _ORDINARY_COST = 6_000
 _ORDINARY_CEILING = 30_000
 SMALL_COST = 1_500
 
+# Each such case costs a backend with autodiff one more call.
+_FROZEN_SHARE = 0.5
 _GROWN = 7
 _VECTOR_WIDTHS = {"channels": 8, "size": 4}
 _LONGEST_SKIP = 33
@@ -77,7 +80,10 @@ class Draft:
         if layouts == MIXED:
             names = [*self.operator.spec.inputs, GRAD]
             layouts = {name: self._rng.choice([*LAYOUTS, "channels_last"]) for name in names}
-        return Recipe(call, self.values, self.positions, self._rng.randrange(2**32), layouts) if call else None
+        if call is None:
+            return None
+        seed = self._rng.randrange(2**32)
+        return Recipe(call, self.values, self.positions, seed, layouts, frozen=_frozen_inputs(call, Random(seed)))
 
     def _climb_by_steps(self) -> None:
         """Counting valid values instead puts what follows from a size on the ladder, such as a group's channels."""
@@ -110,6 +116,14 @@ class Draft:
                     wanted |= {(first, axis): base} | {(name, axis): round(base * proportion) for name in others}
         for slot, size in wanted.items():
             wish_for(operator, self.wishes, slot, Wish(size))
+
+
+def _frozen_inputs(call: Call, rng: Random) -> frozenset[str]:
+    """Some of the inputs, but not all: a first layer's x needs no gradient, and nor do frozen weights."""
+    names = [name for name in call.operator.spec.gradients if name in call.given]
+    if len(names) < 2 or rng.random() > _FROZEN_SHARE:
+        return frozenset()
+    return frozenset(rng.sample(names, rng.randrange(1, len(names))))
 
 
 def small(domain: Domain, rng: Random, is_judged: bool = True) -> Recipe | None:

@@ -20,7 +20,7 @@ from convspec.conformance.solver import solve
 from convspec.spec.catalog import select
 from convspec.spec.errors import ConvspecError
 from convspec.spec.evaluation import Expected
-from convspec.spec.precision import Array, precision_named
+from convspec.spec.precision import PRECISIONS, Array, dtype_names
 from convspec.spec.syntax import Place
 
 FORMAT = 1
@@ -30,7 +30,7 @@ _DRAWS_PER_CASE = 10
 def export_cases(settings: Settings, supports: str, out: Path) -> int:
     """The cases of a default `check`. Returns how many were written."""
     operators = select(checked_catalog(settings.spec), settings.ops)
-    precisions = dict.fromkeys(precision_named(name) for name in settings.dtypes or ("float32",))
+    precisions = [PRECISIONS[name] for name in dtype_names(settings.dtypes or ["float32"])]
     domains = [Domain.restricted(op, frozenset(op.keywords), supports, Place("--supports")) for op in operators]
     for domain in (domain for domain in domains if solve(domain, {}) is None):
         raise ConvspecError(f"no valid case of {domain.operator.name} was found that meets {supports}")

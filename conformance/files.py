@@ -6,13 +6,13 @@ from pathlib import Path
 from convspec.spec.errors import ConvspecError
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, is_yaml: bool = False) -> None:
     """Before a run, so that its results are not lost."""
     folder = path.resolve().parent
     if path.exists() and not path.is_file():
         raise ConvspecError(f"cannot write {path}: it is not a regular file")
-    if path.suffix.lower() in (".py", ".yaml", ".yml", ".toml"):
-        raise ConvspecError(f"cannot write a report to {path}, which is named like a source file")
+    if path.suffix.lower() in (".py", ".toml", *([] if is_yaml else [".yaml", ".yml"])):
+        raise ConvspecError(f"cannot write to {path}, which is named like a source file")
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ConvspecError(f"cannot write {path}: {folder} is not a writable folder")
 

@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from math import inf
 
 from convspec.conformance.case import Case
-from convspec.conformance.investigation import Fault, Investigator, Occurrence
-from convspec.conformance.judge import Failure
+from convspec.conformance.entries import entries_for
+from convspec.conformance.evidence import Sent
+from convspec.conformance.faults import MOST_MEMBERS, Fault, Occurrence
+from convspec.conformance.investigation import Investigator
 from convspec.conformance.known import KnownFailure
-from convspec.conformance.protocol import Request
 from convspec.conformance.report import ErrorMap, Finding
-from convspec.conformance.reproducer import write_script
+from convspec.conformance.reproducer import Scene, Script, plain_script, tested_script
 from convspec.conformance.sizing import cost
 from convspec.conformance.stored import StoredCase
-from convspec.conformance.subject import Subject, is_backward
+from convspec.conformance.subject import Subject
+from convspec.conformance.trial import tries_needed
 
-_MOST_PENDING = 300
 _MOST_FAULTS = 4
 
 Key = KnownFailure | tuple[str, str | None, str]
@@ -47,7 +49,7 @@ class Findings:
         if not self._hand_over(occurrence, self._faults.get(key, ())):
             pending = self._pending.setdefault(key, [])
             pending.append(occurrence)
-            if len(pending) > _MOST_PENDING:
+            if len(pending) > MOST_MEMBERS:
                 pending.remove(max(pending, key=_size))
             self.on_new(occurrence)
 
@@ -59,21 +61,31 @@ class Findings:
         faults = (fault for faults in self._faults.values() for fault in faults)
         return any(fault.failure.kind == "timeout" and fault.may_explain(case) for fault in faults)
 
-    def investigate(self) -> None:
-        """Every kind of failure gets a first look before any gets a second."""
+    def investigate(self, cases: int, deadline: float = inf) -> None:
+        """Every kind of failure gets a first look before any gets a second. `cases` is how many have run."""
+        investigator = self._investigator
+        investigator.begin(deadline)
         while self._pending:
-            keys = list(self._pending)
-            for number, key in enumerate(keys):
-                self._take_one(key, share=1 / (len(keys) - number))
+            for key in list(self._pending):
+                self._take_one(key)
+        faults = [fault for faults in self._faults.values() for fault in faults if not fault.excuse]
+        new = [fault for fault in faults if fault.script is None]
+        # Testing what will be said has an allowance of its own, so that a long search cannot use it up.
+        investigator.begin(deadline)
+        investigator.conclude(new, faults)
+        for fault in new:
+            tries = 1 if fault.repeats else tries_needed(False, fault.count, cases)
+            scene = Scene(fault.case, fault.failure, fault.earlier, tries, investigator.short_timeout())
+            fault.script = tested_script(investigator.subject, scene, investigator.seconds)
 
-    def _take_one(self, key: Key, share: float) -> None:
+    def _take_one(self, key: Key) -> None:
         pending, faults = self._pending[key], self._faults.setdefault(key, [])
-        if faults and (len(faults) >= _MOST_FAULTS or not self._investigator.has_time):
-            faults[-1].admit(*pending)
+        if faults and (len(faults) >= _MOST_FAULTS or not self._investigator.has_room()):
+            faults[-1].admit(pending)
             pending.clear()
         else:
             first = min(pending, key=_size)
-            fault = self._investigator.examine(first, faults, share)
+            fault = self._investigator.examine(first, faults)
             pending.remove(first)
             if same := next((other for other in faults if other.is_like(fault)), None):
                 same.absorb(fault)
@@ -86,41 +98,44 @@ class Findings:
     @staticmethod
     def _hand_over(occurrence: Occurrence, faults: Sequence[Fault]) -> bool:
         if fault := next((fault for fault in faults if fault.may_explain(occurrence.case)), None):
-            fault.admit(occurrence)
+            fault.admit([occurrence])
         return fault is not None
 
-    def report(self) -> list[Finding]:
+    def report(self, sent: Sequence[Sent] = ()) -> list[Finding]:
         findings = []
         for key, count in self._counts.items():
             # Ctrl-C may have come before the investigation.
             faults = self._faults.get(key) or [Fault.of(min(self._pending[key], key=_size))]
             uncounted = count - sum(fault.count for fault in faults)
-            findings += [self._finding(fault, uncounted * (fault is faults[0])) for fault in faults]
+            findings += [self._finding(fault, uncounted * (fault is faults[0]), sent) for fault in faults]
         return findings
 
-    def _finding(self, fault: Fault, uncounted: int) -> Finding:
-        subject, case, failure, excuse = self._investigator.subject, fault.case, fault.failure, fault.members[0].excuse
-        finding = finding_of(subject, case, failure, fault.earlier)
-        finding.count, finding.repeats, finding.when = fault.count + uncounted, fault.repeats, fault.condition()
-        finding.hints, finding.known = ([], excuse.entry.reason) if excuse else (fault.hints(), None)
-        finding.error_map = None if excuse else ErrorMap.of(member.failure.spread for member in fault.members)
+    def _finding(self, fault: Fault, uncounted: int, sent: Sequence[Sent]) -> Finding:
+        subject, scene = self._investigator.subject, Scene(fault.case, fault.failure, fault.earlier)
+        finding = finding_of(subject, scene, fault.script or plain_script(subject, scene))
+        finding.count, finding.repeats = fault.count + uncounted, fault.repeats
+        finding.when = " and ".join(fault.clauses()) or None
+        if fault.excuse:
+            finding.known, finding.error_map = fault.excuse.entry.reason, None
+        else:
+            finding.hints, finding.entries = fault.hints(), entries_for(fault, subject.name, sent)
+            finding.error_map = ErrorMap.of(member.failure.spread for member in fault.members)
         return finding
 
 
-def finding_of(subject: Subject, case: Case, failure: Failure, earlier: Sequence[Request] = ()) -> Finding:
-    request, before = subject.request(case, is_backward(failure, case)), list(earlier)
-    if before and is_backward(failure, case) and not case.backward_first:
-        before.append(subject.request(case))
+def finding_of(subject: Subject, scene: Scene, script: Script) -> Finding:
+    failure = scene.failure
     return Finding(
         kind=failure.kind,
         tensor=failure.tensor,
         message=failure.message,
         element=failure.element,
-        case=StoredCase.of(request, case),
-        earlier=[StoredCase.of(call) for call in earlier],
+        case=StoredCase.of(subject.request(scene.case, failure.wanted), scene.case),
+        earlier=[StoredCase.of(call) for call in scene.earlier],
         error_map=ErrorMap.of([failure.spread]),
         output=failure.output,
-        script=write_script(subject.description, case, request, failure, before),
+        script=script.text,
+        reproduced=script.failed,
     )
 
 

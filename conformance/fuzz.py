@@ -21,6 +21,8 @@ from convspec.conformance.tally import Tally
 
 _TURNS = 3
 _LONGEST_TURN = 2.0
+# A failure that is found as the time runs out is still shrunk for this many seconds.
+_SHORTEST_LOOK = 1.0
 _PLANNED_PER_BATCH = 20
 _EXPLORED_PER_BATCH = 40
 _BATCHES_PER_STRICT_RUN = 10
@@ -32,7 +34,7 @@ Checkpoint = Callable[[Report], None]
 
 def fuzz(*backends: PathLike, time: str | float = "10m", progress: Progress = no_progress, **options: Any) -> Report:
     """Explores as `convspec fuzz` does, and returns the report. It takes `database` and the options of `check`."""
-    return run_fuzz(Settings.of({"backends": backends, "time": time, **options}), progress)
+    return run_fuzz(Settings.from_python(backends, {"time": time, **options}), progress)
 
 
 def run_fuzz(settings: Settings, progress: Progress = no_progress, checkpoint: Checkpoint | None = None) -> Report:
@@ -96,6 +98,7 @@ class _Explorer:
         if self.round.is_strict and self.round.owners.keys() - self._strictly_checked:
             for result in (result for result in report.results if (result.op, result.dtype) == self.unit):
                 result.not_exercised.append("some of the strict cases: the time ran out first")
+                result.left_out.append(("limits", "some of the strict cases"))
 
     def take_turn(self, seconds: float) -> None:
         start, searches = monotonic(), list(self._searches.items())
@@ -108,12 +111,11 @@ class _Explorer:
                 del self._searches[domain]
         self.round.seconds += monotonic() - start
 
-    def investigate(self) -> bool:
+    def investigate(self, deadline: float) -> bool:
         """Returns whether there was anything new."""
         news = [tally for tally in self.round.tallies if tally.findings.has_news]
         for tally in news:
-            tally.subject.investigation_seconds.clear()
-            tally.findings.investigate()
+            tally.findings.investigate(tally.evidence.judged, deadline)
             self.corpora[tally].keep_shrunk(tally.findings.report())
         for tally in self.round.tallies:
             tally.forgive_crashes()
@@ -132,10 +134,9 @@ def _fuzz_units(
     explorers, total = [_Explorer(lineup, unit, seed_offset) for unit in units], lineup.settings.time
 
     def follow_up(explorer: _Explorer, others: int) -> None:
-        for subject in lineup.subjects:
-            # One broken operator may not use up the time of all.
-            subject.deadline = monotonic() + (deadline - monotonic()) / min(others + 1, 4)
-        if explorer.investigate() and checkpoint:
+        # One broken operator may not use up the time of all.
+        seconds = max((deadline - monotonic()) / min(others + 1, 4), _SHORTEST_LOOK)
+        if explorer.investigate(monotonic() + seconds) and checkpoint:
             so_far = report.model_copy(deep=True, update={"interrupted": True})
             for each in explorers:
                 each.add_to(so_far)

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from math import inf
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from convspec.backends.loading import Backend, Description
 from convspec.conformance.memory import Inputs
 from convspec.conformance.protocol import Message, Reply, Request
 from convspec.conformance.server import answer
+from convspec.spec.catalog import Catalog, families_of
 from convspec.spec.errors import ConvspecError
 
 
@@ -17,16 +18,17 @@ class InProcess:
     """A crash ends the process, and a hang is waited for."""
 
     timeout = inf
+    setup_seconds = start_up_seconds = longest_start = 0.0
 
-    def __init__(self, backend: str, operators: Collection[str]) -> None:
-        self.backend, self._operators, self.history = backend, operators, deque[Request]()
+    def __init__(self, backend: str, catalog: Catalog) -> None:
+        self.backend, self._families, self.history = backend, families_of(catalog), deque[Request]()
         sys.path.append(str(Path.cwd()))
 
     def start(self) -> Description:
         try:
             self._loaded = Backend(self.backend)
             self._inputs = Inputs(self._loaded.arrays)
-            return self._loaded.describe(self._operators)
+            return self._loaded.describe(self._families)
         except ConvspecError as error:
             raise ConvspecError(f"{self.backend}: {error}") from None
 
@@ -35,6 +37,9 @@ class InProcess:
         if reply.kind == "mistake":
             raise ConvspecError(f"{self.backend}: {reply.detail}")
         return reply
+
+    def reset(self) -> None:
+        pass
 
     def stop(self) -> int:
         return 0

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -53,17 +54,26 @@ def run_tasks(lineup: Lineup, plan: Planner, progress: Progress, command: Comman
     report = lineup.blank_report()
     report.command = command
     progress("loading", 0)
-    try:
+    with keeping_results(report):
         (_run_here if lineup.settings.jobs == 1 else _run_in_jobs)(lineup, plan, report, progress)
+    return report
+
+
+@contextmanager
+def keeping_results(report: Report) -> Iterator[None]:
+    """Whatever ends the work early, the exception carries the results so far."""
+    try:
+        yield
     except KeyboardInterrupt:
         report.interrupted = True
         raise Interrupted(report) from None
-    except ConvspecError as error:
+    except Exception as error:
         if not report.results:
             raise
         report.incomplete = "it stopped at a mistake, so the report is partial"
-        raise StoppedError(str(error), report) from None
-    return report
+        if isinstance(error, ConvspecError):
+            raise StoppedError(str(error), report) from None
+        raise StoppedError(f"convspec itself failed:\n{traceback.format_exc()}", report) from error
 
 
 def _run_here(lineup: Lineup, plan: Planner, report: Report, progress: Progress) -> None:
@@ -121,8 +131,9 @@ class _Job:
     @classmethod
     def start(cls, settings: Settings) -> None:
         cls.settings = settings
-        # Ctrl-C reaches every job, but the parent decides when they stop.
+        # Ctrl-C and a closed terminal reach every job, but the parent decides when they stop.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGUSR1, cls._stop)
         threading.Thread(target=cls._end_with_parent, daemon=True).start()

@@ -1,16 +1,26 @@
 """Holds one observed tensor against what the spec expects."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from convspec.conformance.fingerprint import Fingerprint
 from convspec.spec.evaluation import Expected
 from convspec.spec.precision import Array, Precision
 
 Kind = Literal["value", "shape", "dtype", "missing", "modified_input", "exception", "crash", "timeout", "accepted"]
 
+Symptom = Literal["nan", "constant", "mirrored", "finite"]
+"""What wrong values look like: NaN or infinite; one number throughout; the right ones reversed or negated; other."""
+
+MOST_UNJUDGED = 0.5
+"""With a larger share of a result's elements unjudged, there is no verdict."""
+
 _MOST_CELLS = 24
+# With fewer different right values than this, a result could be constant or mirrored by chance.
+_TELLING_VALUES = 6
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,8 @@ class Spread:
     """All are off by little beside the values in the tensor."""
     cells: Array = field(repr=False, compare=False)
     """Error over bound along the last two axes, in coarse blocks, with the worst of the other axes."""
+    symptoms: frozenset[Symptom]
+    fingerprint: Fingerprint
 
 
 @dataclass(frozen=True)
@@ -57,11 +69,20 @@ class Failure:
     output: str = ""
     """What the backend printed."""
     spread: Spread | None = None
-    observed: Array | None = field(default=None, repr=False, compare=False)
+    wanted: tuple[str, ...] = ()
+    """The inputs whose gradients the failing call was asked for. None are, in a plain forward call."""
+    ends_worker: bool = False
+    """The process was lost, or left unusable."""
 
     @property
     def signature(self) -> tuple[str, str | None]:
         return self.kind, self.tensor
+
+    @property
+    def raised(self) -> str | None:
+        """The name of the exception's type."""
+        match = re.search(r"call raised (\w+)", self.message)
+        return match[1] if match and self.kind == "exception" else None
 
 
 @dataclass(frozen=True)
@@ -93,6 +114,12 @@ def is_weak(expected: Expected) -> bool:
     return bool(np.all(np.abs(expected.value) <= expected.bound + expected.slack))
 
 
+def unjudged_share(expected: Expected) -> float:
+    """The share of the elements whose bound is infinite, or larger than any value in the tensor."""
+    largest = max(float(np.abs(expected.value).max()), expected.largest_term)
+    return float(np.mean(np.isinf(expected.bound) | (expected.bound > (largest or np.inf))))
+
+
 def judge(
     name: str, expected: Expected, observed: Array, dtype: np.dtype[Any], precision: Precision
 ) -> Failure | Accuracy:
@@ -103,7 +130,7 @@ def judge(
     if not observed.size:
         return Accuracy()
     with np.errstate(all="ignore"):
-        returned, observed = observed, observed.astype(np.float64)
+        observed = observed.astype(np.float64)
         errors = _errors(expected, observed)
     excess = over_bound(errors, expected.bound)
     worst = int(excess.argmax())
@@ -120,7 +147,7 @@ def judge(
         )
         message = f"{name} is wrong in {element.wrong} of {observed.size} elements"
         spread = _spread(expected, observed, excess)
-        return Failure("value", name, message, element, float(excess.flat[worst]), spread=spread, observed=returned)
+        return Failure("value", name, message, element, float(excess.flat[worst]), spread=spread)
     if failure := _judge_pools(name, expected, observed):
         return failure
     ulp = 2.0 ** (np.frexp(expected.largest_term)[1] - precision.bits)
@@ -150,7 +177,26 @@ def _spread(expected: Expected, observed: Array, excess: Array) -> Spread:
         float(ratios[0]) if is_even else None,
         bool(gap < 0.05 * max(np.abs(expected.value).max(), expected.largest_term)),
         _cells(excess),
+        _symptoms(expected, observed, wrong),
+        Fingerprint.of(expected, observed, is_wrong),
     )
+
+
+def _symptoms(expected: Expected, observed: Array, wrong: Array) -> frozenset[Symptom]:
+    is_finite = np.isfinite(wrong)
+    if not is_finite.all():
+        return frozenset(["nan", "finite"] if is_finite.any() else ["nan"])
+    is_clear = np.abs(expected.value) > 4 * (expected.bound + expected.slack)
+    if np.unique(expected.value[is_clear][:1000]).size >= _TELLING_VALUES:
+        # Zeros are left to `finite`, because a kernel that drops work leaves nothing else in some cases.
+        if observed.flat[0] != 0 and (observed == observed.flat[0]).all():
+            return frozenset(["constant"])
+        axes = [None, (-2, -1)[-observed.ndim :], *range(observed.ndim)]
+        mirrors = [-observed, *(np.flip(observed, axis) for axis in axes)]
+        with np.errstate(all="ignore"):
+            if any((_errors(expected, mirror) <= expected.bound).all() for mirror in mirrors):
+                return frozenset(["mirrored"])
+    return frozenset(["finite"])
 
 
 def _judge_pools(name: str, expected: Expected, observed: Array) -> Failure | None:

@@ -1,32 +1,51 @@
 """Known failures: faults that are reported but do not fail the run."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
-from math import isnan
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, TypeAdapter
 
 from convspec.backends.layouts import LAYOUTS
+from convspec.backends.loading import is_file_name
 from convspec.conformance.case import Case, Demand
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
-from convspec.conformance.judge import Failure, Kind
+from convspec.conformance.fingerprint import Fingerprint
+from convspec.conformance.judge import Failure, Kind, Symptom
 from convspec.conformance.solver import solve
-from convspec.conformance.subject import GRADIENTS
+from convspec.conformance.subject import Subject
+from convspec.conformance.trial import GRADIENTS
 from convspec.spec.catalog import Catalog, select
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.operator import Operator
-from convspec.spec.precision import PRECISIONS, precision_named
-from convspec.spec.syntax import Formula, Place
+from convspec.spec.precision import PRECISIONS, dtype_names
+from convspec.spec.syntax import Formula, Place, Vocabulary, parse_program
+from convspec.spec.text import listed_names
 from convspec.spec.yaml_file import Model, YamlFile
 
+PASSED = "ok"
+"""In `cases`, what follows a case that meets the condition and yet passed."""
+
 _FACTS = {"dtype": tuple(PRECISIONS), "layout": LAYOUTS}
+_MARKS = "wrong"
+_LISTED_CASE = re.compile(rf"[0-9a-f]{{10}}(:({PASSED}|-?(inf|\d+(\.\d*)?(e[-+]\d+)?)(/\d+)?))?")
+# Written entries list their cases, at a few thousand bytes each.
+_MOST_BYTES = 20_000_000
 
 Item = TypeVar("Item")
 OneOrMore = Annotated[list[Item], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+
+def _as_words(value: Any) -> Any:
+    values = value if isinstance(value, list) else [] if value is None else [value]
+    return [word.lower() for word in listed_names(values)] if all(isinstance(v, str) for v in values) else values
+
+
+Words = Annotated[list[Item], BeforeValidator(_as_words)]
 
 
 def _as_text(value: Any) -> Any:
@@ -38,11 +57,14 @@ class Entry(Model):
     reason: str
     when: Annotated[str, BeforeValidator(_as_text)] = "True"
     dtype: OneOrMore[str] = []
-    kind: OneOrMore[Kind] = []
+    kind: Words[Kind] = []
     tensor: OneOrMore[str] = []
     backend: OneOrMore[str] = []
-    observed: Literal["nan"] | None = None
-    demand: OneOrMore[Demand] = ["conform", "exact"]
+    observed: Words[Literal[Symptom, "poison"]] = []
+    raises: OneOrMore[str] = []
+    elements: str = ""
+    cases: str = ""
+    demand: Words[Demand] = ["conform", "exact"]
 
 
 @dataclass(eq=False)
@@ -50,7 +72,13 @@ class KnownFailure:
     entry: Entry
     place: Place
     conditions: dict[str, Formula]
-    """By operator."""
+    elements: dict[str, Formula]
+    """Both by operator."""
+
+    @cached_property
+    def listed(self) -> dict[str, str]:
+        """By a case's digest: the fingerprint of its wrong result, or PASSED, or nothing."""
+        return dict(word.partition(":")[::2] for word in self.entry.cases.split())
 
     def applies_to(self, case: Case) -> bool:
         operator = case.call.operator
@@ -58,17 +86,57 @@ class KnownFailure:
             return False
         if case.demand not in self.entry.demand:
             return False
+        if self.listed and "when" not in self.entry.model_fields_set:
+            return case.digest in self.listed
         return operator.family.evaluator.holds(self.conditions[operator.name], case.scope)
 
-    def explains(self, failure: Failure) -> bool:
-        kinds, tensors = self.entry.kind, self.entry.tensor
-        if self.entry.observed and not (failure.element and isnan(failure.element.observed)):
+    def describes(self, case: Case, failure: Failure) -> bool:
+        """Whether the failure looks like this fault. The entry applies to the case."""
+        entry = self.entry
+        narrowings = ((entry.kind, failure.kind), (entry.tensor, failure.tensor))
+        if any(allowed and ours not in allowed for allowed, ours in narrowings):
             return False
-        return (not kinds or failure.kind in kinds) and (not tensors or failure.tensor in tensors)
+        if entry.raises and failure.kind == "exception" and failure.raised not in entry.raises:
+            return False
+        if entry.observed and (failure.kind == "value" or not entry.kind):
+            symptoms = failure.spread.symptoms if failure.spread else {"finite" if failure.element else None}
+            if not symptoms <= {"nan" if word == "poison" else word for word in entry.observed}:
+                return False
+        if not (result := self.listed and self.listed.get(case.digest)):
+            return True
+        return result != PASSED and bool(
+            failure.spread and failure.spread.fingerprint.matches(Fingerprint.parse(result))
+        )
+
+    def control(self, case: Case, failure: Failure) -> Case | None:
+        """The case without what sets the fault off, where the entry says what that is. The backend must pass it."""
+        control = case
+        if "poison" in self.entry.observed and failure.spread and "nan" in failure.spread.symptoms:
+            control = control.unpoisoned()
+        if self.entry.demand == ["exact"]:
+            control = replace(control, demand="conform")
+        if marks := self.elements.get(case.call.operator.name):
+            marked = case.evaluation.marked(marks, _MARKS)
+            control = replace(control, ignored=marked if case.ignored is None else marked | case.ignored)
+        return None if control is case or failure.kind != "value" else control
 
 
-def excuse_for(known: Iterable[KnownFailure], case: Case, failure: Failure) -> KnownFailure | None:
-    return next((entry for entry in known if entry.applies_to(case) and entry.explains(failure)), None)
+def excuse_for(
+    known: Sequence[KnownFailure], subject: Subject, case: Case, failure: Failure, sample: Case | None = None
+) -> KnownFailure | None:
+    """The entry that covers a failure. A sample stands in for a case that is too large to run again."""
+    for entry in known:
+        if not (entry.applies_to(case) and entry.describes(case, failure)):
+            continue
+        if (control := entry.control(sample or case, failure)) is None:
+            return entry
+        others = [other for other in known if other is not entry]
+        trial = subject.run(control, with_gradients=bool(failure.wanted))
+        # A crash in the control is no sign that the values are right.
+        left = [again for again in trial.failures if again.tensor == failure.tensor or again.kind != "value"]
+        if not trial.left_out(failure.tensor) and all(excuse_for(others, subject, control, again) for again in left):
+            return entry
+    return None
 
 
 @lru_cache(maxsize=1024)
@@ -86,11 +154,18 @@ def built_in_file(backend: str) -> Path | None:
 
 def read_known_failures(path: Path, catalog: Catalog, backend_names: set[str]) -> list[KnownFailure]:
     """The entries that concern a backend, which may go by several names."""
-    file = YamlFile(path)
+    file = YamlFile(path, _MOST_BYTES)
     known = [_checked(file, number, entry, catalog) for number, entry in enumerate(_entries(file))]
-    # As paths, so that ./kernel.py is kernel.py.
-    ours = {Path(name).resolve() for name in backend_names}
-    return [k for k in known if not k.entry.backend or ours & {Path(name).resolve() for name in k.entry.backend}]
+    ours = {_identity(name, Path()) for name in backend_names}
+    return [k for k in known if not k.entry.backend or ours & {_identity(n, path.parent) for n in k.entry.backend}]
+
+
+def stored_entries(path: Path) -> list[Entry]:
+    return _entries(YamlFile(path, _MOST_BYTES))
+
+
+def _identity(backend: str, folder: Path) -> Path | str:
+    return (folder / Path(backend).expanduser()).resolve() if is_file_name(backend) else backend
 
 
 def _entries(file: YamlFile) -> list[Entry]:
@@ -104,22 +179,37 @@ def _entries(file: YamlFile) -> list[Entry]:
 def _checked(file: YamlFile, number: int, entry: Entry, catalog: Catalog) -> KnownFailure:
     key = "op"
     try:
-        operators = select(catalog, catalog if entry.op == ["all"] else entry.op)
+        operators = select(catalog, catalog if [op.lower() for op in entry.op] == ["all"] else entry.op)
         key = "dtype"
-        entry = entry.model_copy(update={"dtype": [precision_named(dtype).name for dtype in entry.dtype]})
+        entry = entry.model_copy(update={"dtype": dtype_names(entry.dtype), "tensor": listed_names(entry.tensor)})
         key = "tensor"
         tensors = [name for operator in operators for name in _result_names(operator)]
         for name in set(entry.tensor) - set(tensors):
             raise ConvspecError(f"no result is named {name!r}. {suggest(name, tensors)}")
+        key = "cases"
+        for word in (word for word in entry.cases.split() if not _LISTED_CASE.fullmatch(word)):
+            raise ConvspecError(f"{word[:40]!r} is not a case as --write-known lists them")
     except ConvspecError as error:
         raise file.error((number, key), str(error)) from None
     place = file.place(number, "when")
     conditions = {operator.name: operator.condition(entry.when, place, _FACTS) for operator in operators}
+    elements = {
+        operator.name: parse_program(entry.elements, file.place(number, "elements"), _marking(operator))
+        for operator in operators
+        if entry.elements
+    }
     for operator in operators:
-        # A condition that cannot be evaluated should say so now, not when a case first reaches it.
+        # A formula that cannot be evaluated should say so now, not when a case first reaches it.
         if call := solve(Domain.whole(operator), {}):
-            operator.family.evaluator.holds(conditions[operator.name], Recipe(call).build(PRECISIONS["float32"]).scope)
-    return KnownFailure(entry, file.place(number), conditions)
+            case = Recipe(call).build(PRECISIONS["float32"])
+            if operator.family.evaluator.holds(conditions[operator.name], case.scope) and elements:
+                case.evaluation.marked(elements[operator.name], _MARKS)
+    return KnownFailure(entry, file.place(number), conditions, elements)
+
+
+def _marking(operator: Operator) -> Vocabulary:
+    vocabulary = operator.family.after_forward
+    return replace(vocabulary, names=[*vocabulary.names, _MARKS], writable=[_MARKS])
 
 
 def _result_names(operator: Operator) -> list[str]:

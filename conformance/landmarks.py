@@ -1,5 +1,6 @@
 """Notes which boundaries and ties the data of a run has touched, by watching the formulas as they are evaluated."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,8 @@ MARKS = tuple(_marks(np.zeros(0), 1))
 
 
 class Landmarks:
+    """Those that one backend's judged cases have touched."""
+
     def __init__(self) -> None:
         self.reached: set[str] = set()
         self._axes = self._cases_since_news = 0
@@ -42,40 +45,49 @@ class Landmarks:
             text for axis in range(self._axes) for mark in MARKS if (text := _position(axis, mark)) not in self.reached
         ]
 
-    def watch(self, case: Case) -> None:
-        """Must come before the case is evaluated."""
-        self._cases_since_news += 1
-        if self._cases_since_news < _PATIENCE or (self.missed() and self._cases_since_news % 2 == 0):
+    @property
+    def wants_watching(self) -> bool:
+        return self._cases_since_news < _PATIENCE or (bool(self.missed()) and self._cases_since_news % 2 == 0)
+
+    def add(self, sighting: "Sighting") -> None:
+        found = sighting.found()
+        self._cases_since_news = self._cases_since_news + 1 if found <= self.reached else 0
+        self.reached |= found
+        self._axes = max(self._axes, sighting.axes)
+
+
+class Sighting:
+    """The landmarks in one case. It must be made before the case is evaluated."""
+
+    def __init__(self, case: Case, seekers: Sequence[Landmarks]) -> None:
+        self._case, self._found, self.axes = case, set[str](), 0
+        self._known = set.intersection(*(seeker.reached for seeker in seekers))
+        if any(seeker.wants_watching for seeker in seekers):
             watchers = {name: partial(self._rounding, name) for name in ROUNDING_FUNCTIONS}
             case.evaluation.watch(watchers | {"coordinate": self._coordinate})
 
-    def note_ties(self, case: Case) -> None:
-        if any(expected.choices for expected in case.outputs.values()):
-            self._reach("equal values that share one result")
-
-    def _reach(self, text: str) -> None:
-        if text not in self.reached:
-            self.reached.add(text)
-            self._cases_since_news = 0
+    def found(self) -> set[str]:
+        has_ties = any(expected.choices for expected in self._case.outputs.values())
+        return self._found | ({"equal values that share one result"} if has_ties else set())
 
     def _coordinate(self, position: Value, length: Value) -> None:
         positions = components(position)
-        self._axes = max(self._axes, len(positions))
+        self.axes = max(self.axes, len(positions))
         for axis, (u, size) in enumerate(zip(positions, components(length) * len(positions))):
             if (
                 np.ndim(size := nominal(size)) == 0
                 and size > 1
-                and any(_position(axis, m) not in self.reached for m in MARKS)
+                and any(_position(axis, m) not in self._known for m in MARKS)
             ):
                 for mark, found in _marks(np.ravel(nominal(u))[:4096], size).items():
                     if found.any():
-                        self._reach(_position(axis, mark))
+                        self._found.add(_position(axis, mark))
 
     def _rounding(self, name: str, value: Value) -> None:
         jump = 0.5 if name.startswith("round") else 0
         for axis, part in enumerate(components(value)):
             if (np.ravel(nominal(part))[:4096] % 1 == jump).any():
-                self._reach(f"{name}() exactly on a jump" + f" on axis {axis}" * (type(value) is tuple))
+                self._found.add(f"{name}() exactly on a jump" + f" on axis {axis}" * (type(value) is tuple))
 
 
 def _position(axis: int, mark: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
+from itertools import takewhile
 from random import Random
 
 import numpy as np
@@ -14,7 +15,7 @@ from convspec.conformance.tally import Tally
 from convspec.spec.errors import ConvspecError
 from convspec.spec.evaluation import Evaluation
 from convspec.spec.operator import Call, Operator
-from convspec.spec.precision import PRECISIONS, Precision
+from convspec.spec.precision import Precision
 from convspec.spec.tensor import Tensor
 
 _DRAWS_PER_CASE = 3
@@ -53,14 +54,18 @@ def check_laws(tally: Tally, seed: int) -> None:
 
     @cache
     def tally_for(callee: Operator) -> Tally:
-        return tally if callee is tally.operator else Tally(subject, callee, tally.dtype, wanted, tally.known)
+        return (
+            tally
+            if callee is tally.operator
+            else Tally(subject, callee, tally.dtype, wanted, tally.known, tally.budget)
+        )
 
-    for domain in subject.domains.values():
+    for domain in takewhile(lambda _: tally.may_go_on(), subject.domains.values()):
         for name, law in domain.operator.family.laws.items():
             callees, is_own = domain.operator.callees(law), domain.operator is tally.operator
             if (is_own or tally.operator in callees) and all(callee.name in subject.domains for callee in callees):
                 count = wanted if is_own else min(wanted, _BORROWED_CASES)
-                held = _cases_held(domain, name, PRECISIONS[tally.dtype], seed, count, tally_for)
+                held = _cases_held(domain, name, tally.precision, seed, count, tally_for)
                 tally.laws |= {name: held} if is_own else {}
 
 
@@ -94,11 +99,11 @@ def _backend_outputs(
         arrays[name] = exact.astype(np.int64) if is_integer else precision.round(exact)
         if (rounding := np.abs(arrays[name].astype(float) - exact)).any():
             tensor.widen(rounding)
-    observed = tally.outputs_for_law(Recipe(call), Case(call, precision, arrays))
+    observed = tally.outputs_for_law(Recipe(call), Case(call, tally.precision, arrays))
     if observed.keys() != operator.spec.outputs.keys():
         raise _NoAnswerError
     results = []
-    for name, expected in Evaluation(call, tensors, precision).outputs().items():
+    for name, expected in Evaluation(call, tensors, tally.precision).outputs().items():
         # What is not judged may be anything, NaN included.
         values = np.where(np.isinf(expected.bound), 0, observed[name].astype(float))
         results.append(Tensor(name, values.shape, precision, values))

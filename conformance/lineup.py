@@ -17,7 +17,7 @@ from convspec.conformance.tally import Tally
 from convspec.conformance.worker import Worker
 from convspec.spec.catalog import built_in, select
 from convspec.spec.errors import ConvspecError
-from convspec.spec.precision import PRECISIONS, precision_named
+from convspec.spec.precision import PRECISIONS, dtype_names
 
 _DEFAULT_BACKENDS = (("numpy",), ("cupy",), ("torch:cuda", "torch"))
 """Of each group, the first that this machine can run."""
@@ -39,7 +39,7 @@ class Lineup:
     def __init__(self, settings: Settings, is_timed: bool = False) -> None:
         self.settings, self.catalog = settings, checked_catalog(settings.spec)
         self._named = select(self.catalog, settings.ops)
-        self._dtypes = {precision_named(name).name for name in settings.dtypes}
+        self._dtypes = dtype_names(settings.dtypes)
         self._is_timed = is_timed
         if settings.known:
             read_known_failures(settings.known, self.catalog, set())
@@ -78,13 +78,23 @@ class Lineup:
             seed=settings.seed,
             requested_cases=settings.cases,
             requested_ops=[operator.name for operator in self._named],
+            requested_dtypes=self._dtypes,
+            has_default_backends=not settings.backends,
             strict=settings.strict,
             specs=list(settings.spec),
             shards=[settings.shard] if settings.shard else [],
-            split=sha256(str(self._all_units()).encode()).hexdigest()[:12] if settings.shard and self.subjects else "",
-            backends=[subject.info(self.catalog) for subject in self.subjects],
+            split=self._split() if settings.shard and self.subjects else "",
+            backends=[subject.info() for subject in self.subjects],
             unavailable=self._unavailable,
-        )
+        ).as_own()
+
+    def _split(self) -> str:
+        """Shards make up one run only if they split the same units, and judge them by the same specs."""
+        units = self._all_units()
+        own_specs = [
+            self.catalog[op].spec.model_dump_json() for op, _ in units if self.catalog[op] is not built_in().get(op)
+        ]
+        return sha256("".join([str(units), *own_specs]).encode()).hexdigest()[:12]
 
     def units(self) -> list[Unit]:
         """Those of this shard."""
@@ -94,7 +104,7 @@ class Lineup:
     def _all_units(self) -> list[Unit]:
         names = [operator.name for operator in self._named]
         names = names or [name for name in self.catalog if any(name in subject.domains for subject in self.subjects)]
-        dtypes = self._dtypes or {dtype for subject in self.subjects for dtype in subject.description.dtypes}
+        dtypes = set(self._dtypes) or {dtype for subject in self.subjects for dtype in subject.description.dtypes}
         if self.settings.prefers_float32 and not self._dtypes and "float32" in dtypes:
             dtypes = {"float32"}
         return [Unit(name, dtype) for name in names for dtype in PRECISIONS if dtype in dtypes]
@@ -104,7 +114,8 @@ class Lineup:
         for subject, known in self.subjects.items():
             has_operator, has_dtype = unit.op in subject.domains, unit.dtype in subject.description.dtypes
             if has_operator and has_dtype:
-                tallies.append(Tally(subject, self.catalog[unit.op], unit.dtype, self.settings.cases, known))
+                operator, settings = self.catalog[unit.op], self.settings
+                tallies.append(Tally(subject, operator, unit.dtype, settings.cases, known, settings.budget))
             elif (has_operator or self._named) and (has_dtype or self._dtypes):
                 reason = f"{unit.dtype}: not in DTYPES" if has_operator else "there is no such function"
                 lacking.append(

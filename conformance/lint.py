@@ -1,11 +1,13 @@
 """Checks a spec against itself: its examples, its cases, its gradient formulas and its laws."""
 
 import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from statistics import fmean
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from convspec.conformance.case import Case
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.drafting import ordinary
+from convspec.conformance.judge import MOST_UNJUDGED
 from convspec.conformance.laws import breach_on_spec, law_cases
 from convspec.spec.catalog import Catalog, built_in, read_operators
 from convspec.spec.errors import ArgumentError, ConvspecError, suggest
@@ -40,6 +43,7 @@ def lint(operator: Operator, cases: int = 40, seed: int = 0) -> list[str]:
                 problems += [f"{place('examples', number)}: {text}" for text in _example_problems(operator, example)]
     with _blamed_on(operator, "inputs"):
         problems += _gradient_problems(operator, _recipes(operator, cases, seed))
+        problems += _unjudged_problems(operator, _recipes(operator, cases, seed))
     for law in spec.laws:
         drawn = list(law_cases(Domain.whole(operator), law, _FLOAT64, seed, cases // 2))
         breaches = (breach_on_spec(law, case) for case in drawn) if drawn else ["no valid case meets its condition"]
@@ -106,6 +110,25 @@ def _recipes(operator: Operator, cases: int, seed: int) -> Iterator[Recipe]:
             raise ConvspecError(f"{operator.family.file.place('rules')}: no case was found that meets every rule")
         recipe.build(_FLOAT64).evaluation.check_data()
         yield recipe
+
+
+def _unjudged_problems(operator: Operator, recipes: Iterator[Recipe]) -> Iterator[str]:
+    """A formula that leaves most of an output to rounding would pass nearly any kernel."""
+    lines, shares = Counter[int](), defaultdict[str, list[float]](list)
+    for recipe in recipes:
+        case = recipe.build(PRECISIONS["float32"])
+        line = case.evaluation.first_open_line()
+        for name, expected in case.outputs.items():
+            if expected.bound.size:
+                shares[name].append(float(np.isinf(expected.bound).mean()))
+                lines[line or 1] += shares[name][-1] > 0
+    for name, share in ((name, fmean(parts)) for name, parts in shares.items()):
+        if share > MOST_UNJUDGED:
+            problem = (
+                f"this leaves {share:.0%} of {name} unjudged, because rounding could change a subscript, a condition "
+                "or a whole number in it; work those out from integers"
+            )
+            yield str(operator.family.forward.error(lines.most_common(1)[0][0], problem))
 
 
 def _gradient_problems(operator: Operator, recipes: Iterator[Recipe]) -> Iterator[str]:

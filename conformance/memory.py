@@ -13,6 +13,7 @@ from convspec.spec.precision import Array
 _M_PERTURB = -6
 # glibc fills what it hands out with the complement of the low byte, and 0xFF bytes are NaN in every float type.
 _FILL_WITH_NAN = 0x100
+_FILL_WITH_ZEROS = 0xFF
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: 0)
 
 
@@ -59,12 +60,17 @@ class Inputs:
         return damaged
 
 
+def block_sizes(result_sizes: Iterable[int], itemsize: int) -> list[int]:
+    """The blocks, in bytes, that a kernel is likely to ask for. It may sum in a wider type."""
+    return [size * width for size in result_sizes for width in sorted({itemsize, 4, 8})] * 2
+
+
 @contextmanager
-def poisoned_heap(arrays: NumpyArrays, result_sizes: Iterable[int], itemsize: int) -> Iterator[None]:
-    """Memory that the backend allocates and does not write then reads as NaN."""
-    # Array libraries keep freed blocks for reuse, out of malloc's sight. A kernel may sum in a wider type.
-    arrays.poison([size * width for size in result_sizes for width in {itemsize, 4, 8}] * 2)
-    _mallopt(_M_PERTURB, _FILL_WITH_NAN)
+def poisoned_heap(arrays: NumpyArrays, result_sizes: Iterable[int], itemsize: int, is_zeroed: bool) -> Iterator[None]:
+    """Memory that the backend allocates and does not write then reads as NaN, or else as zero."""
+    # Array libraries keep freed blocks for reuse, out of malloc's sight.
+    arrays.poison(block_sizes(result_sizes, itemsize), 0 if is_zeroed else 0xFF)
+    _mallopt(_M_PERTURB, _FILL_WITH_ZEROS if is_zeroed else _FILL_WITH_NAN)
     try:
         yield
     finally:

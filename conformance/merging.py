@@ -1,13 +1,13 @@
 """Reads stored reports, and merges them into one."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from convspec.conformance.report import FORMAT, Report, Result, Status
+from convspec.conformance.report import FORMAT, BackendInfo, Report, Result, Status
 from convspec.spec.catalog import built_in
 from convspec.spec.errors import ConvspecError
 from convspec.spec.precision import PRECISIONS
@@ -51,11 +51,35 @@ def merged(reports: Sequence[Report]) -> Report:
         interrupted=any(report.interrupted for report in reports),
         baseline=first.baseline,
     )
-    for report in reports:
+    for report in _without_repeats(reports):
         whole.absorb(report)
     whole.results, whole.split = combined(whole.results), ""
-    whole.incomplete = next(filter(None, (_problem(parts) for parts in _runs(reports))), None)
+    problems = [*_mismatches(reports), *(_problem(parts) for parts in _runs(reports))]
+    whole.incomplete = next(filter(None, problems), None)
     return whole
+
+
+def _without_repeats(reports: Sequence[Report]) -> Iterator[Report]:
+    """A second pass on the very same cases is no more evidence."""
+    passed = set()
+    for report in reports:
+        run = report.command, report.seed, report.requested_cases, report.strict
+        keys = [(*run, r.backend, r.op, r.dtype, r.status, r.cases) for r in report.results]
+        news = [result for result, key in zip(report.results, keys) if result.findings or key not in passed]
+        passed.update(keys)
+        yield report.model_copy(update={"results": news})
+
+
+def _mismatches(reports: Sequence[Report]) -> Iterator[str]:
+    """Two kernels that each pass a part of the cases are not one that passes them all."""
+    seen: dict[str, BackendInfo] = {}
+    for backend in (backend for report in reports for backend in report.backends):
+        first = seen.setdefault(backend.name, backend)
+        if (first.digest, first.arrays) != (backend.digest, backend.arrays):
+            yield f"the reports are about different versions of {backend.name}"
+        for library in sorted(first.versions.keys() & backend.versions.keys()):
+            if (ours := first.versions[library]) != (theirs := backend.versions[library]):
+                yield f"{backend.name} ran with {library} {ours} in one report, and with {theirs} in another"
 
 
 def _runs(reports: Sequence[Report]) -> Iterable[list[Report]]:
@@ -69,6 +93,7 @@ def _runs(reports: Sequence[Report]) -> Iterable[list[Report]]:
             report.strict,
             report.split,
             *report.requested_ops,
+            *report.requested_dtypes,
             *names,
             *{count for _, count in report.shards},
         )
@@ -79,9 +104,13 @@ def _runs(reports: Sequence[Report]) -> Iterable[list[Report]]:
 def _problem(parts: list[Report]) -> str | None:
     if not parts[0].shards:
         return parts[0].problem
-    present, count = {number for part in parts for number, _ in part.shards}, parts[0].shards[0][1]
+    if problem := next(filter(None, (part.problem for part in parts)), None):
+        return problem
+    present, count = Counter(number for part in parts for number, _ in part.shards), parts[0].shards[0][1]
     if missing := next((number for number in range(1, count + 1) if number not in present), None):
         return f"shard {missing}/{count} is missing, or ran with other settings"
+    if repeated := next((number for number, times in present.items() if times > 1), None):
+        return f"shard {repeated}/{count} is there twice, so the reports are from more than one run"
     results = [result for part in parts for result in part.results]
     return parts[0].model_copy(update={"shards": [], "results": results}).problem
 
@@ -103,6 +132,8 @@ def _sum_of(results: list[Result]) -> Result:
     total.declined_reasons = sum((Counter(result.declined_reasons) for result in results), Counter())
     accuracies = [result.accuracy for result in results if result.accuracy]
     total.accuracy = max(accuracies, key=lambda accuracy: accuracy.error_over_bound, default=None)
+    # What one run could not judge stays a problem, and stays said, whatever the others found.
+    total.no_verdict = next(filter(None, (result.no_verdict for result in results)), None)
     total.findings = []
     for result in results:
         # Within one result, findings are distinct faults already.
@@ -110,6 +141,7 @@ def _sum_of(results: list[Result]) -> Result:
         for finding in result.findings:
             if same := earlier.get((finding.kind, finding.tensor, finding.when, finding.known, finding.case.about)):
                 same.count += finding.count
+                same.entries = same.entries + finding.entries
             else:
                 total.findings.append(finding.model_copy())
     return total

@@ -40,7 +40,7 @@ _WORKLOAD = "(workload)"
 _LONG_COST = 20_000
 
 
-def planned(domain: Domain, seed: int, dtype: str) -> Iterator[Recipe | None]:
+def planned(domain: Domain, seed: int | str, dtype: str) -> Iterator[Recipe | None]:
     """Endless. None stands for a case near which SUPPORTS leaves nothing."""
     for epoch in count():
         yield from _Epoch(domain, Random(f"{seed}/{domain.operator.name}/{dtype}/{epoch}")).recipes(epoch == 0)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from convspec.spec.precision import Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     operator: str
     dtype: str
@@ -15,13 +15,15 @@ class Request:
     positional: tuple[str, ...]
     keywords: dict[str, Any]
     """Attributes, and None for each optional tensor; those that are present replace it."""
-    results: tuple[str, ...]
-    """The names of the outputs, or of the inputs to differentiate."""
+    outputs: tuple[str, ...]
+    wanted: tuple[str, ...]
+    """The inputs to differentiate."""
     variables: dict[str, Any]
     """Every dimension and attribute, for the report."""
     margins: dict[str, float]
     """What fills the memory around each tensor."""
     result_sizes: tuple[int, ...] = ()
+    has_zeroed_heap: bool = False
 
     @property
     def bytes(self) -> int:
@@ -35,6 +37,8 @@ class Stopwatch:
     request: Request
     seconds: float
     """How long to go on taking samples. One more call then gives the results and peak memory. 0 asks for a warm-up."""
+    varied: tuple[str, ...] = ()
+    """The tensors that get other contents for each call but the last, so that no result can be kept and reused."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,9 @@ Message = Request | Stopwatch | Roofline
 class Reply:
     kind: Literal["ok", "declined", "no_gradient", "malformed", "mistake", "exception", "crash", "timeout"]
     detail: str = ""
-    arrays: dict[str, Array] = field(default_factory=dict)
+    outputs: dict[str, Array] | None = None
+    """None if no forward call returned."""
+    gradients: dict[str, Array] = field(default_factory=dict)
     modified: dict[str, bool] = field(default_factory=dict)
     """The inputs whose memory changed, and for each whether only the memory beside its elements did."""
     seconds: float = 0.0
@@ -60,3 +66,6 @@ class Reply:
     output: str = ""
     poisoned: bool = False
     """The device is unusable in this process."""
+    is_out_of_memory: bool = False
+    resident_bytes: int = 0
+    """The most memory that the process has held so far."""

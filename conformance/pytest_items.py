@@ -18,14 +18,16 @@ from convspec.conformance.lineup import Lineup, Unit, one_thread
 from convspec.conformance.merging import combined
 from convspec.conformance.output.failures import failure_text, timing_headline
 from convspec.conformance.output.junit import why_skipped
-from convspec.conformance.report import Passes, Report
+from convspec.conformance.output.verdict import last_line
+from convspec.conformance.report import Passes, Report, failed_start
 from convspec.conformance.settings import project_settings
 from convspec.conformance.timing import Timer
 from convspec.spec.errors import ConvspecError
 from convspec.spec.schema import Workload
 from convspec.spec.text import printable
 
-_OPTIONS = ("cases", "seed", "strict", "timeout", "known", "spec")
+_OPTIONS = ("cases", "seed", "strict", "timeout", "budget", "known", "spec")
+_PREFIX = "convspec::"
 _PART = pytest.StashKey[str]()
 
 
@@ -47,19 +49,22 @@ class Plugin:
         self._json = None if hasattr(config, "workerinput") else config.getoption("convspec_json")
         self._folder, self._parts, self.resources = config.invocation_params.dir, list[Report](), ExitStack()
         self.is_timing = bool(config.getoption("benchmark_only", False))
-        self._problem: str | None = None
+        self._whole: Report | None = None
+        self._has_errors = False
+        """A test of ours failed, or could not be collected, without leaving a result."""
         config.add_cleanup(self.resources.close)
         with _mistakes_raise(pytest.UsageError):
-            self.settings = project_settings(options, Path.cwd())
             if self._json:
                 check_writable(Path(self._json))
+                failed_start("check", "pytest did not finish").write_json(self._json)
+            self.settings = project_settings(options, Path.cwd())
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         report = yield
         if isinstance(collector, pytest.Session) and report.passed:
             for name in self.settings.backends:
-                node = BackendTests.from_parent(collector, name=name, nodeid=f"convspec::{name}", plugin=self)
+                node = BackendTests.from_parent(collector, name=name, nodeid=f"{_PREFIX}{name}", plugin=self)
                 report.result.append(node)
         return report
 
@@ -74,6 +79,11 @@ class Plugin:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "convspec"):
             self._parts.append(Report.model_validate_json(report.convspec))
+        elif report.failed and report.nodeid.startswith(_PREFIX):
+            self._has_errors = True
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._has_errors |= report.failed and report.nodeid.startswith(_PREFIX)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(session.config, "workerinput"):
@@ -82,20 +92,27 @@ class Plugin:
         if self._parts:
             # Only the operators that -k and the like have left can be held to a verdict.
             ran = {result.op for part in self._parts for result in part.results}
-            whole = self._parts[0].model_copy(update={"requested_ops": sorted(ran & {*self._parts[0].requested_ops})})
+            dtypes = {result.dtype for part in self._parts for result in part.results}
+            whole = self._parts[0]
+            whole.requested_ops = [op for op in whole.requested_ops if op in ran]
+            whole.requested_dtypes = [dtype for dtype in whole.requested_dtypes if dtype in dtypes]
         for part in self._parts[1:]:
             whole.absorb(part)
         whole.results = combined(whole.results)
         whole.interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED or bool(session.shouldfail)
+        if self._has_errors or not self._parts:
+            whole.incomplete = "a test ended in an error" if self._has_errors else "none of its tests ran"
+        self._whole = None if self.is_timing or session.config.option.collectonly else whole
         if self._json:
             whole.write_json(self._folder / self._json)
         # A backend that declines everything must not leave CI green.
         if self._parts and whole.problem and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus, self._problem = pytest.ExitCode.NO_TESTS_COLLECTED, whole.problem
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._problem:
-            terminalreporter.write_line(printable(f"convspec gives no verdict: {self._problem}"), red=True)
+    def pytest_unconfigure(self, config: pytest.Config) -> None:
+        """This comes after pytest's own count, which would otherwise have the last word."""
+        if self._whole is not None and (terminal := config.pluginmanager.get_plugin("terminalreporter")):
+            terminal.write_line(f"convspec: {last_line(self._whole)}", green=self._whole.ok, red=not self._whole.ok)
 
 
 class BackendTests(pytest.Collector):
@@ -161,7 +178,7 @@ class UnitTest(pytest.Item):
 
     def runtest(self) -> None:
         report = self.parent.checked(self._unit)
-        self.stash[_PART] = report.model_dump_json()
+        self.stash[_PART] = report.as_json()
         _conclude(report)
 
     def reportinfo(self) -> tuple[os.PathLike[str], int, str]:

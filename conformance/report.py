@@ -1,14 +1,16 @@
-"""What a run found, as the JSON report holds it. docs/commands.md describes the format."""
+"""What a run found, as the JSON report holds it. docs/formats.md describes the format."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
+from pydantic_core import to_json
 
 from convspec.conformance.files import write_atomically
 from convspec.conformance.judge import Element, Kind, Spread
 from convspec.conformance.stored import Record, StoredCase
+from convspec.spec.text import encodable
 
 Status = Literal["pass", "fail", "known", "unsupported"]
 Passes = Literal["forward", "forward+backward"]
@@ -49,6 +51,10 @@ class Finding(Record):
     """The reason given by the known failure that covers it."""
     output: str
     script: str
+    reproduced: bool | None = None
+    """Whether the script showed the failure, if it was run."""
+    entries: list[dict[str, Any]] = []
+    """The known-failure entries that would cover it."""
 
 
 class Reach(Record):
@@ -116,11 +122,20 @@ class Result(Record):
     accuracy: Accuracy | None = None
     weak: int = 0
     """Judged cases that an all-zero output would have passed."""
+    unjudged: dict[str, float] = {}
+    """For each result, the share of its elements that was left open, as a mean over the cases."""
     laws: dict[str, int] = {}
     """The cases on which each law held."""
     coverage: dict[str, Reach] = {}
     declined_reasons: dict[str, int] = {}
+    declined_when: str | None = None
     not_exercised: list[str] = []
+    left_out: list[tuple[str, str]] = []
+    """The same and more for the last line, in a few words each, with the kind of thing that it is."""
+    stopped: str | None = None
+    """Where time or memory ran out."""
+    no_verdict: str | None = None
+    """Why it is unsupported, if that is not the backend's own choice."""
     seconds: float = 0.0
     backend_seconds: float | None = None
 
@@ -149,6 +164,10 @@ class BackendInfo(Record):
     name: str
     arrays: str
     versions: dict[str, str]
+    digest: str = ""
+    """Of the backend's own source files."""
+    operators: list[str] = []
+    dtypes: list[str] = []
     emulated: bool = False
     notes: list[str] = []
 
@@ -159,6 +178,8 @@ class Report(Record):
     seed: int
     requested_cases: int = 0
     requested_ops: list[str] = []
+    requested_dtypes: list[str] = []
+    has_default_backends: bool = False
     strict: bool = False
     specs: list[str] = []
     shards: list[tuple[int, int]] = []
@@ -177,6 +198,16 @@ class Report(Record):
     baseline: str | None = None
     timings: list[Timing] = []
     peaks: list[Peak] = []
+    _is_own: bool = PrivateAttr(False)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether this process made it, so that its backends are those that the caller named."""
+        return self._is_own
+
+    def as_own(self) -> "Report":
+        self._is_own = True
+        return self
 
     @property
     def stale_known_failures(self) -> list[KnownFailureUse]:
@@ -188,6 +219,8 @@ class Report(Record):
         """Why the run gives no verdict, if so."""
         if self.interrupted or self.incomplete:
             return self.incomplete or "interrupted; the report is partial"
+        for result in (result for result in self.results if result.no_verdict):
+            return f"{result.op} in {result.dtype} on {result.backend}: {result.no_verdict}"
         # Only the merged report can tell what no shard has judged.
         if self.shards or self.command == "replay":
             return None
@@ -196,11 +229,21 @@ class Report(Record):
             for op in self.requested_ops:
                 if (backend.name, op) not in judged:
                     return f"{op} is unsupported on {backend.name}"
+        if missing := next(self._dtypes_not_run(), None):
+            return missing
         if not judged:
             return "everything was unsupported"
         # One that lacks the dtypes asked for has declined nothing.
         idle = {result.backend for result in self.results if result.declined} - {name for name, _ in judged}
         return f"everything was unsupported on {min(idle)}" if idle else None
+
+    def _dtypes_not_run(self) -> Iterator[str]:
+        judged = {(result.backend, result.dtype) for result in self.results if result.status != "unsupported"}
+        for dtype in self.requested_dtypes:
+            lacking = [backend.name for backend in self.backends if (backend.name, dtype) not in judged]
+            # Nobody asked for any one of the default backends.
+            if lacking and not (self.has_default_backends and len(lacking) < len(self.backends)):
+                yield f"{dtype} never ran on {lacking[0]}"
 
     @property
     def exit_code(self) -> int:
@@ -212,6 +255,9 @@ class Report(Record):
     @property
     def ok(self) -> bool:
         return self.exit_code == 0
+
+    def __bool__(self) -> bool:
+        return self.ok
 
     def add_known_failures(self, uses: Iterable[KnownFailureUse]) -> None:
         for use in uses:
@@ -233,5 +279,22 @@ class Report(Record):
         self.peaks += [peak for peak in part.peaks if peak not in self.peaks]
         self.add_known_failures(part.known_failures)
 
+    def as_json(self) -> str:
+        return to_json(_encodable(self.model_dump()), inf_nan_mode="strings").decode()
+
     def write_json(self, path: Path | str) -> None:
-        write_atomically(Path(path), self.model_dump_json() + "\n")
+        write_atomically(Path(path), self.as_json() + "\n")
+
+
+def _encodable(data: Any) -> Any:
+    """Any text in a report may hold a file name that is not in UTF-8."""
+    if isinstance(data, dict):
+        return {_encodable(key): _encodable(value) for key, value in data.items()}
+    if isinstance(data, list | tuple) and data and not isinstance(data[0], int | float):
+        return [_encodable(item) for item in data]
+    return encodable(data) if isinstance(data, str) else data
+
+
+def failed_start(command: Command, reason: str) -> Report:
+    """Takes the place of an older report, whose pass could be mistaken for this run's."""
+    return Report(command=command, seed=0, incomplete=reason)

@@ -1,22 +1,41 @@
 """Runs the planned cases of one operator and dtype on every backend, and compares the backends with each other."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
+from random import Random
 from time import monotonic
 
+from convspec.conformance.case import Case
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
+from convspec.conformance.drafting import small
 from convspec.conformance.judge import disagreement
+from convspec.conformance.landmarks import Sighting
 from convspec.conformance.laws import check_laws
 from convspec.conformance.plan import planned
 from convspec.conformance.report import Agreement, Report, Result
+from convspec.conformance.sizing import cost
 from convspec.conformance.strict import strict_cases
-from convspec.conformance.subject import Trial
 from convspec.conformance.tally import Tally
+from convspec.conformance.trial import Trial
 from convspec.spec.errors import ConvspecError
-from convspec.spec.precision import PRECISIONS
+from convspec.spec.precision import PRECISIONS, Precision
 
 _DRAWS_TO_FIND_A_CASE = 20
+
+
+def _run_after_other_dtypes(tally: Tally, seed: int) -> None:
+    """A cache that is keyed on shapes alone shows only when one process sees them in two dtypes."""
+    rng = Random(f"{seed}/{tally.operator.name}/{tally.dtype}/dtypes")
+    for dtype in (dtype for dtype in tally.subject.description.dtypes if dtype != tally.dtype):
+        if (recipe := small(tally.domain, rng)) and tally.may_go_on():
+            recipe = replace(recipe, values="dense", layouts={})
+            before = tally.subject.run_blind(recipe.build(PRECISIONS[dtype]), tally.investigator.short_timeout())
+            if before.failures:
+                # That is the other dtype's failure, and its own run reports it.
+                tally.subject.worker.stop()
+            tally.attempt(recipe, recipe.build(tally.precision))
 
 
 class Round:
@@ -28,7 +47,6 @@ class Round:
         self.owners: dict[Domain, list[Tally]] = {}
         for tally in tallies:
             self.owners.setdefault(tally.domain, []).append(tally)
-            tally.landmarks = self.owners[tally.domain][0].landmarks
         self.agreement = {
             (a, b): Agreement(backends=(a.subject.name, b.subject.name), op=a.operator.name, dtype=a.dtype)
             for a, b in combinations(tallies, 2)
@@ -36,18 +54,29 @@ class Round:
 
     def run(self, advance: Callable[[float], None]) -> None:
         start = monotonic()
+        for tally in self.tallies:
+            tally.subject.worker.reset()
         for number, (domain, owners) in enumerate(self.owners.items()):
             recipes = self.plan(domain)
-            while unfinished := [tally for tally in owners if not tally.is_finished]:
-                advance((number + min(tally.progress for tally in unfinished)) / len(self.owners))
-                self.run_case(next(recipes), unfinished)
+            while any(tally.wants_cases or tally.postponed for tally in owners):
+                advance((number + min(tally.progress for tally in owners)) / len(self.owners))
+                if wanting := [tally for tally in owners if tally.wants_cases]:
+                    self.run_case(next(recipes), wanting)
+                else:
+                    self._run_cheapest_postponed(owners)
             for _ in self.run_strict(domain, self.seed):
                 pass
         for tally in self.tallies:
-            if tally.status in ("pass", "known"):
+            if tally.status != "unsupported":
                 check_laws(tally, self.seed)
-            tally.findings.investigate()
+                _run_after_other_dtypes(tally, self.seed)
+            tally.findings.investigate(tally.evidence.judged)
         self.is_complete, self.seconds = True, monotonic() - start
+
+    def _run_cheapest_postponed(self, owners: list[Tally]) -> None:
+        tally = next(tally for tally in owners if tally.postponed)
+        tally.postponed.sort(key=lambda recipe: cost(recipe.call))
+        self.run_case(tally.postponed.pop(0), [tally], is_last_chance=True)
 
     def add_to(self, report: Report) -> None:
         for tally in self.tallies:
@@ -78,17 +107,28 @@ class Round:
                     tally.run_strict(kind, recipe, case)
                 yield
 
-    def run_case(self, recipe: Recipe | None, owners: list[Tally]) -> None:
+    def run_case(self, recipe: Recipe | None, owners: list[Tally], is_last_chance: bool = False) -> None:
         if recipe is None:
             for tally in owners:
-                tally.declined["no case near the planned one meets SUPPORTS"] += 1
+                tally.evidence.declined["no case near the planned one meets SUPPORTS"] += 1
             return
-        case, domain = recipe.build(PRECISIONS[owners[0].dtype]), owners[0].domain
-        owners[0].landmarks.watch(case)
-        guests = [t for t in self.tallies if t.domain != domain and t.is_healthy and t.domain.admits(case.call)]
-        trials = {tally: tally.run(recipe, case, is_own=tally in owners) for tally in owners + guests}
-        owners[0].landmarks.note_ties(case)
-        self._compare({tally: trial for tally, trial in trials.items() if trial})
+        domain = owners[0].domain
+        guests = [t for t in self.tallies if t.domain != domain and t.domain.admits(recipe.call) and not is_last_chance]
+        if not (takers := [t for t in owners + guests if t.admits_now(recipe, t in owners, is_last_chance)]):
+            return
+        # Backends share a case's expected values, unless their LOW_PRECISION differs.
+        cases: dict[Precision, tuple[Case, Sighting]] = {}
+        trials: dict[Tally, Trial] = {}
+        for tally in takers:
+            if tally.precision not in cases:
+                case = recipe.build(tally.precision)
+                cases[tally.precision] = case, Sighting(case, [taker.evidence.landmarks for taker in takers])
+            case, sighting = cases[tally.precision]
+            if trial := tally.run(recipe, case, is_own=tally in owners):
+                tally.evidence.landmarks.add(sighting)
+                # A wider bound, or a known failure, explains any gap between two backends.
+                trials |= {} if trial.is_excused or case.precision.low else {tally: trial}
+        self._compare(trials)
 
     def _compare(self, trials: dict[Tally, Trial]) -> None:
         for (a, b), agreement in self.agreement.items():

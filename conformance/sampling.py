@@ -37,11 +37,36 @@ class Sample:
         call = self.whole.call
         return values[_index(call, name, self.picks)] if values.shape == call.shapes[name] else values
 
+    def rolled(self) -> Case:
+        """The whole case, with every item moved on by one place along each dimension that is sampled."""
+        tensors = {
+            key: self.roll(_shaped_like(self.whole.call, key), values, 1) for key, values in self.whole.tensors.items()
+        }
+        return replace(self.whole, tensors=tensors)
+
+    def roll(self, name: str, values: Array, shift: int) -> Array:
+        axes = [axis for dimension in self.picks for axis in _axes_of(self.whole.call, dimension)[name]]
+        return np.roll(values, shift, axes) if axes else values
+
+    def around(self, name: str, index: tuple[int, ...], shift: int, whole: Case) -> "Sample | None":
+        """The one item that an element of a tensor belongs to, or one so many places on. None if it belongs to all."""
+        call, picks = self.whole.call, dict(self.picks)
+        axes = {dimension: _axes_of(call, dimension)[name] for dimension in self.picks}
+        for dimension in picks:
+            position = index[axes[dimension][0]] if axes[dimension] else picks[dimension][0]
+            picks[dimension] = [(position + shift) % call.values[dimension]]
+        part = _sliced(whole, picks) if all(axes.values()) else None
+        return Sample(whole, part, picks) if part else None
+
     def with_sampled_grad(self) -> Case:
         """The whole case, with an incoming gradient that is zero outside the sample."""
         grad, call = np.zeros_like(self.whole.tensors[GRAD]), self.whole.call
         grad[_index(call, call.operator.family.differentiated, self.picks)] = self.part.grad
         return self.whole.with_tensor(GRAD, grad)
+
+
+def _shaped_like(call: Call, name: str) -> str:
+    return call.operator.family.differentiated if name == GRAD else name
 
 
 def _index(call: Call, name: str, picks: Picks) -> tuple[Array, ...]:
@@ -65,7 +90,7 @@ def _sliced(case: Case, picks: Picks) -> Case | None:
     call, operator = case.call, case.call.operator
     try:
         smaller = operator.call(call.variables | {name: len(kept) for name, kept in picks.items()}, call.given)
-        names = {name: operator.family.differentiated if name == GRAD else name for name in case.tensors}
+        names = {name: _shaped_like(call, name) for name in case.tensors}
         tensors = {key: case.tensors[key][_index(call, name, picks)] for key, name in names.items()}
         if any(tensors[key].shape != smaller.shapes[name] for key, name in names.items()):
             return None

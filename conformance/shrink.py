@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import prod
-from time import monotonic
 
 import numpy as np
 
@@ -22,7 +21,7 @@ _CLEAR_EXCESS = 4
 _MOST_PIECES = 64
 
 
-class _OutOfTimeError(Exception):
+class _OutOfStepsError(Exception):
     pass
 
 
@@ -36,21 +35,21 @@ class Shrinker:
         self._domain, self._retry = domain, retry
         self._needed_excess = min(failure.excess, _CLEAR_EXCESS)
         self._tried: set[str] = set()
-        self._deadline = 0.0
+        self._may_go_on: Callable[[], bool] = bool
 
-    def shrink(self, seconds: float) -> None:
-        self._deadline = monotonic() + seconds
+    def shrink(self, may_go_on: Callable[[], bool]) -> None:
+        self._may_go_on = may_go_on
         try:
             while any([self._shrink_choices(), self._shrink_sizes()]):
                 pass
             for name in list(self.case.tensors) * 2:
                 self._shrink_numbers(name)
-        except _OutOfTimeError:
+        except _OutOfStepsError:
             pass
 
     def _accept(self, case: Case) -> bool:
-        if monotonic() > self._deadline:
-            raise _OutOfTimeError
+        if not self._may_go_on():
+            raise _OutOfStepsError
         try:
             case.evaluation.check_data()
         except ArgumentError:

@@ -21,6 +21,11 @@ def cost(call: Call) -> int:
     return max(terms // 8, call.scratch // 8, *(prod(shape) for shape in call.shapes.values()))
 
 
+def longest_axis(call: Call) -> int:
+    """Of the spatial axes."""
+    return max((max(value) for value in call.values.values() if type(value) is tuple and value), default=0)
+
+
 @lru_cache(maxsize=256)
 def least_cost(domain: Domain) -> int:
     """The cost of the smallest case, which SUPPORTS may have made large."""

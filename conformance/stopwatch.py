@@ -27,13 +27,21 @@ def timed(arrays: NumpyArrays, work: Callable[[], Any]) -> tuple[Any, float]:
     return results, perf_counter() - start
 
 
-def sample(arrays: NumpyArrays, work: Callable[[], Any], seconds: float) -> list[float]:
-    samples, start = [timed(arrays, work)[1]], perf_counter()
+def sample(
+    arrays: NumpyArrays, work: Callable[[], Any], seconds: float, before: Callable[[], object] = object
+) -> list[float]:
+    """`before` runs ahead of each call, outside the timer."""
+
+    def one_sample() -> float:
+        before()
+        return timed(arrays, work)[1]
+
+    samples, start = [one_sample()], perf_counter()
     while len(samples) < _MOST_SAMPLES:
         limit = seconds * (_PATIENCE if len(samples) < _FEWEST_SAMPLES else 1)
         if perf_counter() - start + samples[0] > limit:
             break
-        samples.append(timed(arrays, work)[1])
+        samples.append(one_sample())
     return samples
 
 

@@ -42,6 +42,8 @@ class StoredCase(Record):
     demand: Demand = "conform"
     about: str = ""
     backward_first: bool = False
+    frozen: list[str] = []
+    """In a backward call, the inputs whose gradients were not asked for."""
 
     @classmethod
     def of(cls, request: Request, case: Case | None = None) -> "StoredCase":
@@ -54,6 +56,8 @@ class StoredCase(Record):
             for name, (values, layout) in request.tensors.items()
         }
         stored = cls(op=request.operator, dtype=request.dtype, variables=request.variables, tensors=tensors)
+        if request.wanted:
+            stored.frozen = [name for name in request.tensors if name not in (*request.wanted, GRAD)]
         if case:
             stored.demand, stored.about, stored.backward_first = case.demand, case.about, case.backward_first
         return stored
@@ -79,7 +83,16 @@ class StoredCase(Record):
             tensors.setdefault(GRAD, np.ones(call.shapes[operator.family.differentiated], precision.storage))
             call.check_grad(tensors[GRAD].shape)
         layouts = {name: tensor.layout for name, tensor in self.tensors.items()}
-        case = Case(call, precision, tensors, layouts, self.backward_first, self.demand, self.about)
+        case = Case(
+            call,
+            precision,
+            tensors,
+            layouts,
+            self.backward_first,
+            self.demand,
+            self.about,
+            frozen=frozenset(self.frozen),
+        )
         if case.is_judged:
             case.evaluation.check_data()
         return case

@@ -1,72 +1,40 @@
 """A backend under test: what it accepts, and what becomes of one case on it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from difflib import get_close_matches
-from math import inf, prod
-
-import numpy as np
+from math import prod
+from typing import TypeVar
 
 from convspec.backends.layouts import CONTIGUOUS, feasible_layout
-from convspec.backends.loading import SETTINGS
 from convspec.conformance.case import GRAD, Case
 from convspec.conformance.domain import Domain, keywords_named
-from convspec.conformance.judge import Accuracy, Failure, judge
+from convspec.conformance.judge import Failure, is_weak
 from convspec.conformance.protocol import Reply, Request
 from convspec.conformance.report import BackendInfo
 from convspec.conformance.stored import StoredCase
+from convspec.conformance.trial import FORWARD_ONLY, GRADIENTS, Gap, Trial
 from convspec.conformance.worker import Caller
 from convspec.spec.catalog import Catalog, select
 from convspec.spec.errors import ConvspecError, suggest
-from convspec.spec.evaluation import Expected
 from convspec.spec.precision import Array
 from convspec.spec.syntax import Place
 
-_TRIES_IF_ERRATIC = 30
-GRADIENTS = "gradients"
-"""What a failure names as its tensor when the backward call as a whole went wrong."""
+LEAVES_AUTODIFF = "although other cases have gradients"
+
+Setting = TypeVar("Setting")
 
 
 class OutOfDomainError(ConvspecError):
     pass
 
 
-def is_backward(failure: Failure, case: Case) -> bool:
-    return failure.tensor is not None and failure.tensor not in case.call.operator.spec.outputs
-
-
-@dataclass
-class Trial:
-    """What became of one case on one backend."""
-
-    declined: str | None = None
-    failures: list[Failure] = field(default_factory=list)
-    accuracy: Accuracy = field(default_factory=Accuracy)
-    observed: dict[str, tuple[Expected, Array]] = field(default_factory=dict)
-    not_exercised: list[str] = field(default_factory=list)
-    seconds: float = 0.0
-    is_excused: bool = False
-    """A known failure covers something that went wrong."""
-
-    def left_out(self, tensor: str | None) -> str | None:
-        """Why this trial says nothing about a result, if it does not."""
-        if self.declined is not None:
-            return self.declined or "no reason given"
-        if self.failures or tensor is None or tensor in self.observed:
-            return None
-        return next((gap for gap in self.not_exercised if gap.startswith((GRADIENTS, f"{tensor}:"))), None)
-
-
-def until_it_fails(run: Callable[[], Trial], repeats: bool) -> Trial:
-    """A failure that came and went gets many tries."""
-    trial = run()
-    for _ in range(0 if repeats else _TRIES_IF_ERRATIC - 1):
-        if trial.failures or trial.declined is not None:
-            break
-        trial = run()
-    return trial
+def _by_operator(catalog: Catalog, setting: str, table: Mapping[str, Setting]) -> Iterator[tuple[str, Setting]]:
+    try:
+        yield from ((operator.name, value) for key, value in table.items() for operator in select(catalog, [key]))
+    except ConvspecError as error:
+        raise ConvspecError(f"{setting}: {error}") from None
 
 
 class Subject:
@@ -75,10 +43,9 @@ class Subject:
         self.description = worker.start()
         self.domains: dict[str, Domain] = {}
         self.backward_keywords: dict[str, frozenset[str]] = {}
-        self.investigation_seconds: dict[str, float] = defaultdict(float)
-        """By operator."""
-        self.deadline = inf
-        """When investigations must end, on the monotonic clock."""
+        self.low_precision: dict[str, frozenset[str]] = {}
+        self.differentiated: set[tuple[str, str]] = set()
+        """The operators and dtypes for which autodiff has given gradients. From then on it must."""
         self._has_declined = self._is_forward_only = False
         try:
             self._read_functions(catalog)
@@ -86,12 +53,10 @@ class Subject:
             raise ConvspecError(f"{self.name}: {error}") from None
 
     def _read_functions(self, catalog: Catalog) -> None:
-        signatures, supports = self.description.signatures, dict[str, str]()
-        for key, condition in self.description.supports.items():
-            try:
-                supports |= {operator.name: condition for operator in select(catalog, [key])}
-            except ConvspecError as error:
-                raise ConvspecError(f"SUPPORTS: {error}") from None
+        signatures = self.description.signatures
+        supports = dict(_by_operator(catalog, "SUPPORTS", self.description.supports))
+        for name, parts in _by_operator(catalog, "LOW_PRECISION", self.description.low_precision):
+            self.low_precision[name] = parts | self.low_precision.get(name, frozenset())
         for name, operator in catalog.items():
             backward = f"{name}_backward"
             if name in signatures:
@@ -103,43 +68,44 @@ class Subject:
                     raise ConvspecError(f"it defines {backward} but not {name}")
                 self.backward_keywords[name] = keywords_named(operator, backward, signatures[backward], (GRAD,))
         if not self.domains:
-            hints = self.near_misses(catalog) or ["`convspec list` gives the names."]
-            raise ConvspecError(f"it defines no function named after an operator. {' '.join(hints)}")
+            raise ConvspecError("it defines no function named after an operator. `convspec list` gives the names.")
 
-    def info(self, catalog: Catalog) -> BackendInfo:
+    def info(self) -> BackendInfo:
         about = self.description
         return BackendInfo(
             name=self.name,
             arrays=about.arrays,
             versions=about.versions,
+            digest=about.digest,
+            operators=list(self.domains),
+            dtypes=list(about.dtypes),
             emulated=about.is_emulated,
-            notes=self.near_misses(catalog),
+            notes=list(self._misspelt_parameters()),
         )
 
-    def near_misses(self, catalog: Catalog) -> list[str]:
-        """Functions, settings and parameters that look meant for us but are ignored."""
-        signatures, others = self.description.signatures, self.description.other_names
-        meant = [*SETTINGS, *(name + end for name in catalog for end in ("", "_backward"))]
-        pairs = [(name, [m for m in meant if m not in (*signatures, *others)]) for name in others if name not in meant]
+    def _misspelt_parameters(self) -> Iterator[str]:
+        """They have defaults, so the function still runs, and the report lists the keyword as not exercised."""
         for op, domain in self.domains.items():
-            parameters = list(signatures[op].parameters)[len(domain.operator.required_inputs) :]
+            parameters = list(self.description.signatures[op].parameters)[len(domain.operator.required_inputs) :]
             unnamed = [keyword for keyword in domain.operator.keywords if keyword not in domain.keywords]
-            pairs += [(name, unnamed) for name in parameters if name not in domain.keywords]
-        return [
-            f"Should {name} be named {close[0]}?"
-            for name, choices in pairs
-            if (close := get_close_matches(name if name.isupper() else name.lower(), choices, n=1, cutoff=0.85))
-        ]
+            for name in (name for name in parameters if name not in domain.keywords):
+                for close in get_close_matches(name.lower(), unnamed, n=1, cutoff=0.85):
+                    yield f"Should {name} be named {close}?"
 
-    def request(self, case: Case, backward: bool = False) -> Request:
+    def as_declared(self, case: Case) -> Case:
+        """The case with the bounds that this backend's LOW_PRECISION asks for."""
+        precision = case.precision.lowered(case.precision.low | self.low_precision.get(case.call.operator.name, set()))
+        return case if precision == case.precision else replace(case, precision=precision)
+
+    def request(self, case: Case, wanted: tuple[str, ...] = ()) -> Request:
+        """The forward call, or the one that gives the gradients of the inputs named."""
         operator = case.call.operator
-        keywords = self.domains[operator.name].keywords
-        tensors, results = case.inputs, tuple(operator.spec.outputs)
-        if backward:
+        keywords, tensors = self.domains[operator.name].keywords, case.inputs
+        if wanted:
             keywords = self.backward_keywords.get(operator.name, keywords)
-            results = tuple(name for name in operator.spec.gradients if name in tensors)
             tensors[GRAD] = case.grad
         layouts = case.wished_layouts if self.description.has_layouts else {}
+        outputs = tuple(operator.spec.outputs)
         return Request(
             operator.name,
             case.precision.name,
@@ -149,10 +115,12 @@ class Subject:
             },
             operator.required_inputs,
             {name: case.call.values.get(name) for name in operator.keywords if name in keywords},
-            results,
+            outputs,
+            wanted,
             case.call.variables,
             {name: case.margin(name) for name in tensors},
-            tuple(prod(case.call.shapes[name]) for name in results) if case.is_judged else (),
+            tuple(prod(case.call.shapes[name]) for name in wanted or outputs) if case.is_judged else (),
+            case.has_zeroed_heap,
         )
 
     def restore(self, stored: StoredCase) -> Case:
@@ -162,7 +130,7 @@ class Subject:
         case = stored.restore(self.domains[stored.op].operator)
         if case.demand != "refuse" and not self.domains[stored.op].admits(case.call):
             raise OutOfDomainError("the case is outside SUPPORTS, or needs a keyword that the function does not name")
-        return case
+        return self.as_declared(case)
 
     def restore_calls(self, calls: Iterable[StoredCase]) -> list[Request]:
         """Those that this backend takes. They are not judged, so their tensors are sent as they are."""
@@ -170,7 +138,7 @@ class Subject:
         for stored in calls:
             with suppress(OutOfDomainError):
                 case = replace(self.restore(stored.model_copy(update={"demand": "refuse"})), demand="survive")
-                requests.append(self.request(case, GRAD in stored.tensors))
+                requests.append(self.request(case, case.trained if GRAD in stored.tensors else ()))
         return requests
 
     def repeat(self, calls: Iterable[Request]) -> None:
@@ -179,78 +147,89 @@ class Subject:
         for request in calls:
             self.worker.call(request)
 
-    def run(self, case: Case, timeout: float | None = None, with_gradients: bool = True) -> Trial:
-        if not case.is_judged:
-            return self._run_unjudged(case, timeout)
-        trial, spec, early = Trial(), case.call.operator.spec, None
-        with_gradients &= any(name in case.call.given for name in spec.gradients)
-        if with_gradients and case.backward_first and case.call.operator.name in self.backward_keywords:
-            early = self.worker.call(self.request(case, backward=True), timeout)
-        # The spec is evaluated while the backend works, unless that has just been in vain.
-        reply = self.worker.call(self.request(case), timeout, lambda: self._has_declined or case.outputs)
-        self._has_declined = reply.kind == "declined"
-        if reply.kind == "declined":
-            return Trial(declined=reply.detail, seconds=reply.seconds)
-        self.judge_outputs(case, reply, trial)
-        if with_gradients and not trial.failures:
-            self._run_backward(case, timeout, trial, early)
-        return trial
-
-    def judge_outputs(self, case: Case, reply: Reply, trial: Trial) -> None:
-        if self._returned(reply, None, trial):
-            for name, output in case.call.operator.spec.outputs.items():
-                if name in reply.arrays:
-                    self._judge(name, case.outputs[name], reply.arrays[name], case, reply, trial, output.type == "int")
-                else:
-                    self._lacks(name, "it is not returned", trial, required=not output.optional)
-
-    def _run_unjudged(self, case: Case, timeout: float | None) -> Trial:
-        """Raising is always right here."""
-        trial, reply = Trial(), self.worker.call(self.request(case), timeout)
-        if reply.kind == "declined":
-            return Trial(declined=reply.detail)
-        if reply.kind != "exception" or reply.poisoned:
-            self._returned(reply, None, trial)
-        if reply.kind == "ok" and case.demand == "refuse":
-            trial.failures = [Failure("accepted", None, "the call returned, but should raise", output=reply.output)]
-        elif (
-            reply.kind == "ok"
-            and case.call.operator.spec.gradients
-            and self.may_have_gradients(case.call.operator.name)
-        ):
-            reply = self.worker.call(self.request(case, backward=True), timeout)
-            if reply.kind != "exception" or reply.poisoned:
-                self._returned(reply, GRADIENTS, trial)
-        trial.failures = [replace(f, message=f"{case.about}, and {f.message}") for f in trial.failures]
-        return trial
-
     def may_have_gradients(self, operator: str) -> bool:
         return operator in self.backward_keywords or self.description.arrays not in ("numpy", "cupy")
 
-    def _run_backward(self, case: Case, timeout: float | None, trial: Trial, early: Reply | None) -> None:
-        operator = case.call.operator
-        if not self.may_have_gradients(operator.name):
-            self._lacks(GRADIENTS, f"forward only; there is no {operator.name}_backward", trial)
+    def run(self, case: Case, timeout: float | None = None, with_gradients: bool = True) -> Trial:
+        if not case.is_judged:
+            return self._run_unjudged(case, timeout)
+        case, trial, early = self.as_declared(case), Trial(), None
+        wanted = case.differentiable if with_gradients else ()
+        if wanted and case.backward_first and case.call.operator.name in self.backward_keywords:
+            early = self._call(case, wanted, timeout)
+        # The spec is evaluated while the backend works, unless that has just been in vain.
+        request, reply = self._call(case, (), timeout, lambda: self._has_declined or case.outputs)
+        self._has_declined = reply.kind == "declined"
+        if reply.kind == "declined":
+            return Trial(declined=reply.detail, seconds=reply.seconds)
+        self.judge(case, request, reply, trial)
+        # Wrong values do not keep the gradients from being judged, or a known failure would hide theirs.
+        if wanted and reply.kind == "ok" and all(failure.kind != "shape" for failure in trial.failures):
+            self._run_backward(case, timeout, trial, early)
+        return trial
+
+    def _call(
+        self, case: Case, wanted: tuple[str, ...], timeout: float | None, meanwhile: Callable[[], object] = object
+    ) -> tuple[Request, Reply]:
+        request = self.request(case, wanted)
+        return request, self.worker.call(request, timeout, meanwhile)
+
+    def _run_backward(
+        self, case: Case, timeout: float | None, trial: Trial, early: tuple[Request, Reply] | None
+    ) -> None:
+        operator = case.call.operator.name
+        if not self.may_have_gradients(operator):
+            gap = Gap(GRADIENTS, f"{FORWARD_ONLY}; there is no {operator}_backward")
+            self._lacks(gap, case, self.request(case, case.differentiable), Reply("no_gradient"), trial)
             return
-        reply = early or self.worker.call(
-            self.request(case, backward=True), timeout, lambda: self._is_forward_only or case.gradients
+        request, reply = early or self._call(
+            case, case.differentiable, timeout, lambda: self._is_forward_only or case.gradients
         )
         self._is_forward_only = reply.kind != "ok"
-        self.judge_gradients(case, reply, trial)
+        self.judge(case, request, reply, trial)
+        if reply.kind == "ok" and operator not in self.backward_keywords:
+            self.differentiated.add((operator, case.precision.name))
+            if case.trained != case.differentiable:
+                self.judge(case, *self._call(case, case.trained, timeout), trial)
 
-    def judge_gradients(self, case: Case, reply: Reply, trial: Trial) -> None:
+    def judge(self, case: Case, request: Request, reply: Reply, trial: Trial) -> None:
+        """Adds all that one reply shows to the trial."""
+        trial.take(case, request, reply)
+        for name, output in case.call.operator.spec.outputs.items() if reply.outputs is not None else ():
+            if reply.outputs and name in reply.outputs:
+                trial.compare(name, reply.outputs[name], case, request, reply)
+            elif not output.optional:
+                trial.fail(Failure("missing", name, f"{name}: it is not returned"), case, request, reply)
+            elif not request.wanted:
+                self._lacks(Gap(name, "it is not returned"), case, request, reply, trial)
+        if request.wanted:
+            self._judge_gradients(case, request, reply, trial)
+
+    def _judge_gradients(self, case: Case, request: Request, reply: Reply, trial: Trial) -> None:
         operator = case.call.operator
         if reply.kind == "no_gradient":
-            self._lacks(GRADIENTS, f"forward only; {reply.detail}", trial)
+            self._judge_lack_of_autodiff(case, request, reply, trial)
         elif reply.kind == "declined":
-            trial.not_exercised.append(f"{GRADIENTS}: declined ({reply.detail or 'no reason given'})")
-        elif self._returned(reply, GRADIENTS, trial):
-            self._check_keys(operator.name, reply.arrays, operator.spec.inputs)
-            for name, expected in case.gradients.items():
-                if name in reply.arrays:
-                    self._judge(f"d{name}", expected, reply.arrays[name], case, reply, trial)
+            self._lacks(Gap(GRADIENTS, f"declined ({reply.detail or 'no reason given'})"), case, request, reply, trial)
+        elif reply.kind == "ok":
+            self._check_keys(operator.name, reply.gradients, operator.spec.inputs)
+            for name in request.wanted:
+                if name in reply.gradients:
+                    trial.compare(f"d{name}", reply.gradients[name], case, request, reply)
                 else:
-                    trial.not_exercised.append(f"d{name}: {operator.name}_backward leaves it out")
+                    self._lacks(Gap(f"d{name}", f"{operator.name}_backward leaves it out"), case, request, reply, trial)
+
+    def _judge_lack_of_autodiff(self, case: Case, request: Request, reply: Reply, trial: Trial) -> None:
+        has_others = (request.operator, request.dtype) in self.differentiated
+        is_due = has_others or self.description.requires_gradients
+        # Where every gradient is zero, as with no boxes at all, the output need not be connected to anything.
+        if is_due and all(is_weak(case.gradients[name]) for name in request.wanted):
+            return
+        if has_others:
+            message = f"{GRADIENTS}: {reply.detail}, {LEAVES_AUTODIFF}"
+            trial.fail(Failure("missing", GRADIENTS, message), case, request, reply)
+        else:
+            self._lacks(Gap(GRADIENTS, f"{FORWARD_ONLY}; {reply.detail}"), case, request, reply, trial)
 
     def _check_keys(self, operator: str, gradients: Mapping[str, Array], inputs: Mapping[str, object]) -> None:
         for key in gradients:
@@ -258,36 +237,34 @@ class Subject:
                 problem = f"{operator}_backward returned the key {key!r}, which is not an input's name"
                 raise ConvspecError(f"{self.name}: {problem}. {suggest(key, inputs)}")
 
-    def _lacks(self, name: str, reason: str, trial: Trial, required: bool = False) -> None:
-        if required:
-            trial.failures.append(Failure("missing", name, f"{name}: {reason}"))
-        elif self.description.requires_gradients:
-            trial.failures.append(Failure("missing", name, f"{name}: {reason}, yet the backend sets GRADIENTS = True"))
+    def _lacks(self, gap: Gap, case: Case, request: Request, reply: Reply, trial: Trial) -> None:
+        if not self.description.requires_gradients:
+            trial.gaps += [gap] * (gap not in trial.gaps)
         else:
-            trial.not_exercised.append(f"{name}: {reason}")
+            failure = Failure("missing", gap.name, f"{gap}, yet the backend sets GRADIENTS = True")
+            trial.fail(failure, case, request, reply)
 
-    @staticmethod
-    def _returned(reply: Reply, tensor: str | None, trial: Trial) -> bool:
-        trial.seconds += reply.seconds
-        call = "the backward call" if tensor else "the call"
-        if reply.kind == "malformed":
-            trial.failures.append(Failure("missing", tensor, reply.detail, output=reply.output))
-        elif reply.kind in ("exception", "crash", "timeout"):
-            trial.failures.append(Failure(reply.kind, tensor, f"{call} {reply.detail}", output=reply.output))
-        elif reply.modified:
-            places = [f"{'beside' if beside else 'to'} its input {name}" for name, beside in reply.modified.items()]
-            message = f"{call} wrote {' and '.join(places)}"
-            trial.failures.append(Failure("modified_input", tensor, message, output=reply.output))
-        return reply.kind == "ok"
+    def run_blind(self, case: Case, timeout: float | None, with_gradients: bool = True) -> Trial:
+        """Makes the case's calls without evaluating the spec, and so without judging any value."""
+        case, trial = replace(case, demand="survive") if case.is_judged else case, Trial()
+        request, reply = self._call(case, (), timeout)
+        if reply.kind == "declined":
+            return Trial(declined=reply.detail)
+        trial.take(case, request, reply)
+        if reply.kind == "ok" and case.demand == "refuse":
+            trial.failures = [Failure("accepted", None, "the call returned, but should raise", output=reply.output)]
+        elif (
+            reply.kind == "ok" and with_gradients and case.differentiable and self.may_have_gradients(request.operator)
+        ):
+            trial.take(case, *self._call(case, case.differentiable, timeout))
+        return trial
 
-    @staticmethod
-    def _judge(
-        name: str, expected: Expected, observed: Array, case: Case, reply: Reply, trial: Trial, is_integer: bool = False
-    ) -> None:
-        dtype = np.dtype(np.int64) if is_integer else case.precision.storage
-        verdict = judge(name, expected, observed, dtype, case.precision)
-        trial.observed[name] = expected, observed
-        if isinstance(verdict, Failure):
-            trial.failures.append(replace(verdict, output=reply.output))
-        else:
-            trial.accuracy |= verdict
+    def _run_unjudged(self, case: Case, timeout: float | None) -> Trial:
+        """Raising is always right here, unless it leaves the process unusable."""
+        trial = self.run_blind(case, timeout)
+        trial.failures = [
+            replace(failure, message=f"{case.about}, and {failure.message}")
+            for failure in trial.failures
+            if failure.kind != "exception" or failure.ends_worker
+        ]
+        return trial

@@ -1,4 +1,4 @@
-"""Says what the wrong values have in common: where they lie, and whether rounding or stray memory explains them."""
+"""Says what the wrong values have in common: where they lie, and whether stray memory explains them."""
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +8,8 @@ from math import isclose
 import numpy as np
 
 from convspec.conformance.case import Case
-from convspec.conformance.judge import Failure, Spread, judge
+from convspec.conformance.judge import Failure, Spread
 from convspec.spec.operator import Operator
-from convspec.spec.precision import Precision
 
 _ENOUGH = 3
 """Cases before something that they share is worth a mention."""
@@ -91,30 +90,3 @@ def memory(case: Case, failure: Failure, retry: Callable[[Case], Failure | None]
             return
     if np.isnan(element.observed):
         yield "fresh memory is filled with NaN, so this element may never have been written, or cleared before a sum"
-
-
-def _coarser(precision: Precision) -> Iterator[tuple[str, Precision]]:
-    if precision.name == "float64":
-        yield "float32 arithmetic", replace(precision, unit=2.0**-24)
-    for name, unit in (("TF32 or float16", 2.0**-10), ("bfloat16", 2.0**-7)):
-        if unit > 2 * precision.narrow_unit:
-            yield f"operands or results rounded to {name}", replace(precision, narrow_unit=unit)
-    for name, unit in (("float16", 2.0**-11), ("bfloat16", 2.0**-8)):
-        yield f"sums or coordinates kept in {name}", replace(precision, unit=unit, floor_units=4)
-
-
-def rounding(samples: Sequence[tuple[Case, Failure]]) -> Iterator[str]:
-    """The finest arithmetic under which all these failures would conform."""
-
-    def conforms(case: Case, failure: Failure, precision: Precision) -> bool:
-        assert failure.tensor and failure.element and failure.observed is not None
-        coarse = replace(case, precision=precision)
-        expected = coarse.outputs.get(failure.tensor) or coarse.evaluation.gradients(case.grad)[failure.tensor[1:]]
-        return not isinstance(judge("", expected, failure.observed, failure.observed.dtype, precision), Failure)
-
-    # Rounding is small beside the data, however large a bound it earns.
-    if all(failure.spread and failure.spread.is_slight for _, failure in samples[:1]):
-        for name, precision in _coarser(samples[0][0].precision):
-            if all(conforms(case, failure, precision) for case, failure in samples):
-                yield f"the error is the size of {name}"
-                return

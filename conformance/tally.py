@@ -1,57 +1,76 @@
-"""Collects one backend's trials on one operator and dtype into a result."""
+"""Runs one backend's cases of one operator and dtype, and turns what became of them into a result."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-from convspec.conformance import report
 from convspec.conformance.case import Case
-from convspec.conformance.coverage import LAID_OUT, Coverage
 from convspec.conformance.data import Recipe
+from convspec.conformance.evidence import Evidence, Omission
+from convspec.conformance.excusing import Excuser
+from convspec.conformance.faults import Occurrence
 from convspec.conformance.findings import Findings
-from convspec.conformance.investigation import Investigator, Occurrence
-from convspec.conformance.judge import Accuracy, is_weak
+from convspec.conformance.investigation import Investigator
+from convspec.conformance.judge import MOST_UNJUDGED
 from convspec.conformance.known import KnownFailure
-from convspec.conformance.landmarks import Landmarks
-from convspec.conformance.report import KnownFailureUse, Reach, Result, Status
-from convspec.conformance.subject import Subject, Trial
-from convspec.spec.operator import Operator
-from convspec.spec.precision import Array
+from convspec.conformance.pacing import Pace, is_cliff
+from convspec.conformance.protocol import Request
+from convspec.conformance.report import KnownFailureUse, Result, Status
+from convspec.conformance.sizing import longest_axis
+from convspec.conformance.subject import Subject
+from convspec.conformance.trial import FORWARD_ONLY, OUT_OF_MEMORY, TOO_SLOW, Gap, Trial
+from convspec.spec.operator import Call, Operator
+from convspec.spec.precision import PRECISIONS, Array
+from convspec.spec.text import percent
 
 _MOST_CRASHES = 5
 _DRAWS_PER_CASE = 10
 _FEWEST_DRAWS = 200
+# A pass needs this share of the cases asked for or, when the budget ends the run, this many.
+_LEAST_SHARE = 0.1
+_FEWEST_WITHIN_BUDGET = 5
+# A case that would take more of the budget than this waits until the cheap ones are done.
+_SHARE_PER_CASE = 1 / 60
+# They are run again if it turns out that the backend has gradients elsewhere.
+_MOST_KEPT_WITHOUT_GRADIENTS = 50
 
 
 class Tally:
-    def __init__(self, subject: Subject, operator: Operator, dtype: str, wanted: int, known: Sequence[KnownFailure]):
-        self.subject, self.operator, self.dtype, self.wanted, self.known = subject, operator, dtype, wanted, known
+    def __init__(
+        self,
+        subject: Subject,
+        operator: Operator,
+        dtype: str,
+        wanted: int,
+        known: Sequence[KnownFailure],
+        budget: float,
+    ) -> None:
+        self.subject, self.operator, self.dtype = subject, operator, dtype
+        self.wanted, self.known, self.budget = wanted, known, budget
         self.domain = subject.domains[operator.name]
-        self.judged = self.weak = 0
         self.is_open_ended = False
-        """Time ends the run, so the cases that were drawn count as those wanted."""
-        self._own_judged = 0
-        """Cases from other backends' domains come on top, so that a verdict does not weaken in company."""
+        """Time ends the run in place of the budget, so the cases that were drawn count as those wanted."""
+        self.evidence = Evidence(self.domain, subject.description.has_layouts)
         self.laws: dict[str, int] = {}
         """The cases on which each law held."""
-        self.declined: Counter[str] = Counter()
-        self._not_exercised: Counter[str] = Counter()
-        self._investigator = Investigator(subject, operator, known, self._trial)
-        self.findings = Findings(self._investigator)
-        self._coverage, self.landmarks = Coverage(self.domain), Landmarks()
-        self._strict: Counter[str] = Counter()
-        self._worst = Accuracy()
-        self._ulps: Counter[float] = Counter()
-        """Rounded, so that a long run does not grow."""
+        self.postponed: list[Recipe] = []
+        self._own_cases = 0
+        """Cases from other backends' domains come on top, so that a verdict does not weaken in company."""
+        self.precision = PRECISIONS[dtype].lowered(subject.low_precision.get(operator.name, ()))
+        self._pace, self._excuser = Pace(self.domain), Excuser(subject, known)
+        self.investigator = Investigator(subject, self.domain, self._excuser, self._pace, budget)
+        self.findings = Findings(self.investigator)
         self._matched: Counter[KnownFailure] = Counter()
         self._excused: Counter[KnownFailure] = Counter()
-        self._backend_seconds = 0.0
+        self._known_hangs: set[KnownFailure] = set()
+        self._without_gradients: list[tuple[Recipe, Gap]] = []
         self._crashes = 0
-        self._avoided: set[KnownFailure] = set()
+        self._was_cut_short = False
 
     @property
     def progress(self) -> float:
-        return self._own_judged / self.wanted
+        return (self._own_cases + len(self.postponed)) / self.wanted
 
     @property
     def is_healthy(self) -> bool:
@@ -61,121 +80,187 @@ class Tally:
         self._crashes = 0
 
     @property
-    def is_finished(self) -> bool:
+    def _seconds_left(self) -> float:
+        return self.budget - (0 if self.is_open_ended else self._pace.spent)
+
+    def may_go_on(self) -> bool:
+        """Asked when there is more to run, so a no for lack of time is noted."""
+        self._was_cut_short |= self._seconds_left <= 0
+        return self.is_healthy and self._seconds_left > 0
+
+    @property
+    def wants_cases(self) -> bool:
         # With nothing of substance judged after twice the cases wanted, a tenth of them is out of reach.
-        draws = self.wanted * (_DRAWS_PER_CASE if self.judged > self.weak else 2)
-        out_of_draws = self._own_judged + self.declined.total() >= max(draws, _FEWEST_DRAWS)
-        return self.progress >= 1 or out_of_draws or not self.is_healthy
+        draws = self.wanted * (_DRAWS_PER_CASE if self.evidence.judged > self.evidence.weak else 2)
+        has_draws = self._own_cases + self.evidence.declined.total() < max(draws, _FEWEST_DRAWS)
+        return self.progress < 1 and has_draws and self.may_go_on()
+
+    def admits_now(self, recipe: Recipe, is_own: bool, is_last_chance: bool) -> bool:
+        """Whether there is time and memory for a case. One of its own that is slow waits for a last chance."""
+        if not self.may_go_on():
+            return False
+        timeout = self.subject.worker.timeout
+        seconds = min(self._seconds_left if is_last_chance else self.budget * _SHARE_PER_CASE, timeout / 2)
+        obstacle = self._out_of_range(recipe.call) or self._pace.obstacle(
+            recipe.call, seconds, partial(self._rung, recipe)
+        )
+        if obstacle == OUT_OF_MEMORY:
+            # A process's peak memory never falls, and would hide the next ladder's growth.
+            self.subject.worker.stop()
+        if obstacle == TOO_SLOW and is_own and not (is_last_chance or self.is_open_ended):
+            self.postponed.append(recipe)
+        elif obstacle and is_own:
+            self._own_cases += 1
+            self.evidence.add_too_large(recipe.call, obstacle)
+        return obstacle is None and self.is_healthy
+
+    def _out_of_range(self, call: Call) -> str | None:
+        """A kernel that holds positions in float16 cannot hold the length of a very long axis."""
+        if longest_axis(call) > self.precision.farthest:
+            return f"too long for positions in {self.dtype}"
+        return None
+
+    def _timed(self, recipe: Recipe, call: Call, timeout: float) -> Trial:
+        return self.subject.run_blind(replace(recipe, call=call).build(self.precision), timeout)
+
+    def _rung(self, recipe: Recipe, call: Call, timeout: float) -> Trial:
+        """A smaller case that is only timed, unless it goes wrong."""
+        trial = self._timed(recipe, call, timeout)
+        if trial.failures:
+            smaller = replace(recipe, call=call)
+            return self.attempt(smaller, smaller.build(self.precision))
+        self._pace.note(call, trial)
+        return trial
 
     def run(self, recipe: Recipe, case: Case, is_own: bool) -> Trial | None:
-        """Returns the trial if it can be compared with other backends'."""
-        trial = self._attempt(recipe, case)
+        """Returns the trial if its results were judged."""
+        trial = self.attempt(recipe, case)
         if trial.declined is not None:
-            self.declined[trial.declined or "no reason given"] += is_own
+            if is_own:
+                self.evidence.add_declined(case, trial.declined)
             return None
-        self.judged += 1
-        self._own_judged += is_own
-        self.weak += is_weak(case.outputs[self.operator.family.differentiated])
-        self._not_exercised.update(trial.not_exercised)
-        self._coverage.add(case.call, case.wished_layouts)
-        if not trial.failures:
-            self._worst |= trial.accuracy
-            self._ulps[float(f"{trial.accuracy.ulp:.2g}")] += 1
-        return None if trial.is_excused else trial
+        self._own_cases += is_own
+        if trial.limit:
+            self.evidence.add_too_large(case.call, trial.limit)
+            return None
+        self.evidence.add(case, trial)
+        self._follow_autodiff(recipe, trial)
+        return trial if trial.observed else None
+
+    def _follow_autodiff(self, recipe: Recipe, trial: Trial) -> None:
+        """Cases that looked forward only are failures after all, once another has gradients."""
+        if (self.operator.name, self.dtype) in self.subject.differentiated:
+            while self._without_gradients:
+                earlier, gap = self._without_gradients.pop()
+                self.evidence.forget_gap(gap)
+                self.attempt(earlier, earlier.build(self.precision))
+        elif len(self._without_gradients) < _MOST_KEPT_WITHOUT_GRADIENTS:
+            self._without_gradients += [(recipe, gap) for gap in trial.gaps if gap.reason.startswith(FORWARD_ONLY)]
 
     def run_strict(self, kind: str, recipe: Recipe, case: Case) -> None:
         """These come on top, and cannot turn `unsupported` into `pass`."""
-        if self.is_healthy and self._attempt(recipe, case).declined is None:
-            self._strict[kind] += 1
-
-    def run_stored(self, recipe: Recipe, case: Case) -> Trial:
-        trial = self._attempt(recipe, case)
-        self.judged += trial.declined is None
-        return trial
+        if self.may_go_on() and self.attempt(recipe, case).declined is None:
+            self.evidence.strict[kind] += 1
 
     def outputs_for_law(self, recipe: Recipe, case: Case) -> dict[str, Array]:
         """The outputs of a call that a law makes, or nothing unless they conform."""
-        if not (self.is_healthy and self.domain.admits(case.call)):
+        if not (self.domain.admits(case.call) and self.may_go_on()):
             return {}
-        trial = self._attempt(recipe, case, with_gradients=False)
+        trial = self.attempt(recipe, case, with_gradients=False)
         return {} if trial.failures else {name: observed for name, (_, observed) in trial.observed.items()}
 
-    def _attempt(self, recipe: Recipe, case: Case, with_gradients: bool = True) -> Trial:
-        applicable = [entry for entry in self.known if entry.applies_to(case)]
-        if self._avoided.intersection(applicable):
-            return Trial(declined="known to crash or hang")
+    def attempt(self, recipe: Recipe, case: Case, with_gradients: bool = True) -> Trial:
+        """Runs a case and keeps its failures. It does not count as one of the cases asked for."""
         if self.findings.foresees_a_hang(case):
             return Trial(declined="like an earlier case that hung")
-        history = tuple(self.subject.worker.history)
-        trial = self._trial(case, None, with_gradients, applicable)
-        self._backend_seconds += trial.seconds
-        self._investigator.slowest_call = max(self._investigator.slowest_call, trial.seconds)
-        self._matched.update(applicable if trial.declined is None and with_gradients else ())
-        for failure in trial.failures:
-            excuses = [entry for entry in applicable if entry.explains(failure)]
-            self._excused.update(excuses)
-            trial.is_excused |= bool(excuses)
-            if failure.kind in ("crash", "timeout") and case.is_judged:
-                self._avoided.update(excuses[:1])
-                self._crashes += 0 if excuses else _MOST_CRASHES if failure.kind == "timeout" else 1
-            # A copy leaves the evaluation behind, which is large.
-            self.findings.add(Occurrence(recipe, replace(case), failure, excuses[0] if excuses else None, history))
+        case, history = self.subject.as_declared(case), tuple(self.subject.worker.history)
+        entries = self._excuser.entries_for(case)
+        # Each further case of a known hang is still run, but not waited for as long.
+        is_hang_expected = bool(self._known_hangs.intersection(entries))
+        trial = self.subject.run(case, self.investigator.short_timeout() if is_hang_expected else None, with_gradients)
+        hangs = [failure for failure in trial.failures if failure.kind == "timeout"]
+        if hangs and case.is_judged and not is_hang_expected and not self._is_hang(recipe, trial):
+            trial.failures.remove(hangs.pop())
+            trial.limit = TOO_SLOW
+        if not hangs:
+            self._pace.note(case.call, trial)
+        self.record(recipe, case, trial, history)
+        self._matched.update(entries if trial.declined is None and with_gradients else ())
         return trial
 
-    def _trial(
-        self,
-        case: Case,
-        timeout: float | None,
-        with_gradients: bool = True,
-        applicable: Sequence[KnownFailure] | None = None,
-    ) -> Trial:
-        trial = self.subject.run(case, timeout, with_gradients)
-        if applicable is None:
-            applicable = [entry for entry in self.known if entry.applies_to(case)]
-        if any("crash" in entry.entry.kind for entry in applicable):
-            # What did not crash may still have corrupted the heap, and the next case would take the blame.
-            self.subject.worker.stop()
-        return trial
+    def _is_hang(self, recipe: Recipe, trial: Trial) -> bool:
+        return is_cliff(self.domain, recipe.call, trial.seconds, partial(self._timed, recipe))
+
+    def record(self, recipe: Recipe, case: Case, trial: Trial, history: Sequence[Request] = ()) -> None:
+        for each in self._excuser.sort(case, trial, history):
+            failure, excuse = each.failure, each.excuse
+            if excuse:
+                self._excused[excuse] += 1
+                trial.is_excused = True
+                self._known_hangs |= {excuse} if failure.kind == "timeout" else set()
+            elif failure.ends_worker and case.is_judged:
+                self._crashes += _MOST_CRASHES if failure.kind == "timeout" else 1
+            # A copy leaves the evaluation behind, which is large.
+            self.findings.add(Occurrence(recipe, replace(case), failure, excuse, history, each.followers))
+
+    def _too_little(self) -> str | None:
+        """Why the evidence is not enough for a pass, if it is not."""
+        evidence = self.evidence
+        declined = evidence.declined.total()
+        wanted = max(evidence.judged + declined, 1) if self.is_open_ended else self.wanted
+        needed = wanted * _LEAST_SHARE
+        if self._was_cut_short or evidence.too_large:
+            needed = min(wanted, _FEWEST_WITHIN_BUDGET, max(needed, 1))
+        if evidence.returned < needed:
+            advice = "; raise --budget" * self._was_cut_short
+            return (
+                f"only {evidence.returned} cases gave results" + advice
+                if evidence.returned
+                else f"no case gave results{advice}"
+            )
+        # A backend may decline everything but the calls with nothing to compute, and those prove nothing.
+        if not evidence.telling and declined + evidence.judged - evidence.returned > evidence.returned:
+            return "only cases with nothing to compute gave results"
+        return None
+
+    def _mostly_unjudged(self) -> str | None:
+        """LOW_PRECISION leaves long axes open by its nature, so there it is enough that some cases tell."""
+        evidence = self.evidence
+        if self.precision.low and evidence.telling >= evidence.returned * _LEAST_SHARE:
+            return None
+        for name, share in evidence.unjudged.items() if evidence.returned >= _FEWEST_WITHIN_BUDGET else ():
+            if share > MOST_UNJUDGED:
+                return f"{percent(share)} of {name} is unjudged"
+        return None
 
     @property
     def status(self) -> Status:
-        if self.findings:
-            return "known" if self.findings.are_all_known else "fail"
-        # A backend may decline everything but the calls with nothing to compute, and those prove nothing.
-        only_weak = self.weak == self.judged and self.declined.total() > self.judged
-        wanted = max(self.judged + self.declined.total(), 1) if self.is_open_ended else self.wanted
-        return "unsupported" if only_weak or self.judged * 10 < wanted else "pass"
+        if not self.findings.are_all_known:
+            return "fail"
+        if self._too_little() or self._mostly_unjudged():
+            return "unsupported"
+        return "known" if self.findings else "pass"
 
-    def _gaps(self) -> list[str]:
-        gaps = (
-            ["all of it: the time ran out first"] if self.is_open_ended and not (self.judged or self.declined) else []
-        )
-        if unnamed := [name for name in self.operator.keywords if name not in self.domain.keywords]:
-            gaps.append(f"{', '.join(unnamed)}: not among the function's parameters, so left at the default")
-        if self.domain.supports:
-            gaps.append(f"cases outside SUPPORTS: {self.domain.supports}")
-        if unchecked := [law for law, cases in self.laws.items() if not cases]:
-            gaps.append(f"laws with no case that it could complete: {', '.join(unchecked)}")
-        for gap, count in self._not_exercised.items():
-            is_partial = gap.startswith("gradients") and count < self.judged and not self.findings
-            gaps.append(f"{gap}, in {count} of {self.judged} cases" if is_partial else gap)
-        return gaps
+    def _stops(self) -> Iterator[Omission]:
+        judged = self.evidence.judged
+        if self.is_open_ended and not (judged or self.evidence.declined):
+            yield Omission("limits", "all of it", "all of it: the time ran out first")
+        if self._was_cut_short:
+            full = f"the budget of {self.budget:g} s ran out after {judged} of {self.wanted} cases"
+            yield Omission("limits", f"what came after {judged} cases (the budget ran out)", full)
+        yield from self.evidence.limits()
 
-    def _reach(self) -> dict[str, Reach]:
-        reach = {kind: Reach(reached=n, missed=missed) for kind, (n, missed) in self._coverage.by_kind().items()}
-        if not self.subject.description.has_layouts:
-            reach.pop(LAID_OUT, None)
-        if self.landmarks.reached:
-            # Without drawn positions, only the rules decide which can occur.
-            missed = self.landmarks.missed() if self.operator.family.draws else []
-            reach["boundaries and ties"] = Reach(reached=len(self.landmarks.reached), missed=missed)
-        return reach | {kind: Reach(reached=count) for kind, count in self._strict.items()}
-
-    def _accuracy(self) -> report.Accuracy | None:
-        if not self._ulps:
-            return None
-        typical = sorted(self._ulps.elements())[self._ulps.total() * 9 // 10]
-        return report.Accuracy(error_over_bound=self._worst.of_bound, ulp=typical, worst_ulp=self._worst.ulp)
+    def _omissions(self, declined_when: str | None) -> Iterator[Omission]:
+        yield from self._stops()
+        yield from self.evidence.omissions(declined_when)
+        if parts := " and ".join(sorted(self.precision.low)):
+            yield Omission(
+                "precision",
+                f"errors within LOW_PRECISION ({parts})",
+                f"errors within LOW_PRECISION: {parts} are held in the tensors' own type",
+            )
+        if (unchecked := [law for law, cases in self.laws.items() if not cases]) and self.status != "fail":
+            yield Omission("laws", "", f"laws with no case that it could complete: {', '.join(unchecked)}")
 
     def known_failure_uses(self) -> list[KnownFailureUse]:
         return [
@@ -190,20 +275,32 @@ class Tally:
         ]
 
     def result(self, seconds: float) -> Result:
+        evidence, status, declined_when = self.evidence, self.status, self.evidence.declined_when()
+        omissions = list(self._omissions(declined_when))
+        # A backend may decline an operator. Anything else that leaves one untested is no choice of its own.
+        is_declined = (
+            evidence.declined.total() >= max(evidence.judged - evidence.returned, 1) and not self._was_cut_short
+        )
+        shortfall = self._mostly_unjudged() or (None if is_declined else self._too_little())
         return Result(
             backend=self.subject.name,
             op=self.operator.name,
             dtype=self.dtype,
-            status=self.status,
-            cases=self.judged,
-            declined=self.declined.total(),
-            findings=self.findings.report(),
-            coverage=self._reach(),
-            accuracy=self._accuracy(),
-            weak=self.weak,
-            declined_reasons=dict((+self.declined).most_common(5)),
-            not_exercised=self._gaps(),
+            status=status,
+            cases=evidence.judged,
+            declined=evidence.declined.total(),
+            findings=self.findings.report(evidence.sent),
+            coverage=evidence.reach(),
+            accuracy=evidence.accuracy(),
+            weak=evidence.weak,
+            unjudged=evidence.unjudged,
+            declined_reasons=dict(evidence.declined.most_common(5)),
+            declined_when=declined_when,
+            not_exercised=[omission.full for omission in omissions if omission.full],
+            left_out=[(omission.kind, omission.brief) for omission in omissions if omission.brief],
+            stopped="; ".join(stop.full for stop in self._stops()) or None,
+            no_verdict=shortfall if status == "unsupported" and (evidence.judged or not self.is_open_ended) else None,
             seconds=seconds,
             laws=self.laws,
-            backend_seconds=None if self.subject.description.is_emulated else self._backend_seconds,
+            backend_seconds=None if self.subject.description.is_emulated else self._pace.spent,
         )

@@ -11,13 +11,16 @@ from numpy.random import default_rng
 
 from convspec.conformance.case import GRAD, Case
 from convspec.conformance.data import Recipe
-from convspec.conformance.judge import Failure
+from convspec.conformance.full_size import failures_at_full_size
 from convspec.conformance.known import KnownFailure, excuse_for
-from convspec.conformance.protocol import Reply, Stopwatch
+from convspec.conformance.pacing import is_cliff
+from convspec.conformance.protocol import Reply, Request, Stopwatch
 from convspec.conformance.report import Passes, Timing
 from convspec.conformance.sampling import Sample, sample_of
 from convspec.conformance.solver import solve, wishes_for
-from convspec.conformance.subject import Subject, Trial
+from convspec.conformance.subject import Subject
+from convspec.conformance.trial import Trial
+from convspec.conformance.worker import COMPILING_TIMEOUTS
 from convspec.spec.evaluation import count_terms
 from convspec.spec.operator import Call, Operator
 from convspec.spec.precision import PRECISIONS
@@ -101,16 +104,23 @@ class Timer:
         return timing
 
     def _measure(self, load: Load) -> None:
-        timing, worker, request = self.timing, self._subject.worker, self._subject.request(load.case, self._is_both)
+        timing, worker, case = self.timing, self._subject.worker, load.case
+        request = self._subject.request(case, case.differentiable if self._is_both else ())
+        varied = tuple(name for name in request.tensors if name not in case.call.operator.family.draws)
+        longest = min(worker.timeout, _LONGEST_CALL)
         # The first call may compile.
-        reply = worker.call(Stopwatch(request, 0))
+        reply = worker.call(Stopwatch(request, 0, varied), waited := COMPILING_TIMEOUTS * worker.timeout)
         if reply.kind == "ok":
-            timeout = min(worker.timeout, _LONGEST_CALL) + 10 * _SAMPLING_SECONDS
-            reply = worker.call(Stopwatch(request, _SAMPLING_SECONDS), timeout)
-        if reply.kind in ("timeout", "declined", "no_gradient"):
-            timing.status = "too slow" if reply.kind == "timeout" else "declined"
-            timing.note = f"it {reply.detail}" if reply.kind == "timeout" else reply.detail
-        elif self._conforms(load, reply):
+            # A slow call is made twice: once for the time, and once for the results.
+            reply = worker.call(Stopwatch(request, _SAMPLING_SECONDS, varied), 2 * longest + 10 * _SAMPLING_SECONDS)
+            waited = longest
+        if reply.kind in ("declined", "no_gradient"):
+            timing.note = reply.detail
+        elif reply.is_out_of_memory:
+            timing.note = "it ran out of memory"
+        elif reply.kind == "timeout" and not self._is_hang(case, waited):
+            timing.status, timing.note = "too slow", f"it {reply.detail}"
+        elif self._conforms(load, request, reply):
             self.samples, timing.samples = reply.samples, len(reply.samples)
             low, median, high = map(float, np.percentile(reply.samples, [25, 50, 75]))
             timing.status, timing.seconds, timing.spread = "timed", median, (high - low) / median
@@ -118,22 +128,25 @@ class Timer:
             timing.gigabytes_per_second = load.bytes_moved(self._is_both) / median / 1e9
             timing.peak_bytes = reply.peak_bytes
 
-    def _conforms(self, load: Load, reply: Reply) -> bool:
-        timing, subject, sample, trial = self.timing, self._subject, load.sample, Trial()
-        if reply.kind != "ok":
-            trial.failures = [Failure("exception", None, f"the call {reply.detail}".partition("\n")[0])]
-        elif sample is None:
+    def _is_hang(self, case: Case, waited: float) -> bool:
+        def probe(call: Call, timeout: float) -> Trial:
+            return self._subject.run_blind(
+                load_of(call, self._workload, self.timing.dtype).case, timeout, self._is_both
+            )
+
+        return is_cliff(self._subject.domains[self.timing.op], case.call, waited, probe)
+
+    def _conforms(self, load: Load, request: Request, reply: Reply) -> bool:
+        timing, subject, trial = self.timing, self._subject, Trial()
+        case = replace(load.case, demand="conform")
+        trial.take(case, request, reply)
+        found = [(failure, case) for failure in trial.failures]
+        if load.sample is None and not found:
             timing.note = "too large to check against the spec"
-        else:
-            if self._is_both:
-                # The timed gradients sum over the whole call, so the same call is made with a sparser incoming one.
-                reply = subject.worker.call(subject.request(sample.with_sampled_grad(), backward=True))
-            arrays = {k: sample.cut(k, v) if k in load.case.call.shapes else v for k, v in reply.arrays.items()}
-            judge = subject.judge_gradients if self._is_both else subject.judge_outputs
-            judge(sample.part, replace(reply, arrays=arrays), trial)
-        case, failures = replace(load.case, demand="conform"), trial.failures
-        new = [failure for failure in failures if not excuse_for(self._known, case, failure)]
-        for failure in (new or failures)[:1]:
+        elif load.sample and not found:
+            found = failures_at_full_size(subject, load.sample, reply, self._is_both)
+        new = [failure for failure, part in found if not excuse_for(self._known, subject, case, failure, part)]
+        for failure in (new or [failure for failure, _ in found])[:1]:
             timing.status, timing.is_known = "wrong", not new
-            timing.note = failure.message + " of a sample" * (failure.kind == "value") + ", as is known" * (not new)
-        return not failures
+            timing.note = failure.message.partition("\n")[0] + ", as is known" * (not new)
+        return not found

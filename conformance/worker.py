@@ -7,17 +7,24 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import sendfds
 from pathlib import Path
+from time import monotonic
 from typing import Any, Protocol
 
 from convspec.backends.loading import Description
 from convspec.conformance.protocol import Message, Reply, Request
+from convspec.spec.catalog import Catalog, families_of
 from convspec.spec.errors import ConvspecError
+from convspec.spec.text import encodable
 
 _KEPT_OUTPUT_BYTES = 4000
+# A backend that prints in an endless loop must not fill the disk.
+_MOST_OUTPUT_BYTES = 1_000_000
+_TRIM_SECONDS = 0.05
 _REMEMBERED_CALLS = 1500
 _REMEMBERED_BYTES = 50_000_000
 _ENVIRONMENT = {
@@ -26,10 +33,14 @@ _ENVIRONMENT = {
     # Blocks from malloc's per-thread cache would escape being filled with NaN.
     "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
 }
-_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 # Importing may build an extension.
 _IMPORT_TIMEOUTS = 10
 _SHORTEST_IMPORT_TIMEOUT = 60
+COMPILING_TIMEOUTS = 4
+"""A call may take this many timeouts if it is quick the next time, as one that compiles is."""
+# Each costs an import, and a backend that always raises would go on for ever.
+_MOST_BLIND_RESTARTS = 5
 
 
 def core_count() -> int:
@@ -40,10 +51,17 @@ class Caller(Protocol):
     backend: str
     timeout: float
     history: deque[Request]
+    setup_seconds: float
+    start_up_seconds: float
+
+    @property
+    def longest_start(self) -> float: ...
 
     def start(self) -> Description: ...
 
     def call(self, request: Message, timeout: float | None = ..., meanwhile: Callable[[], object] = ...) -> Reply: ...
+
+    def reset(self) -> None: ...
 
     def stop(self) -> int: ...
 
@@ -51,11 +69,19 @@ class Caller(Protocol):
 class Worker:
     """`jobs` is how many share the machine. A timed one runs with its libraries' own settings."""
 
-    def __init__(
-        self, backend: str, operators: Collection[str], timeout: float, jobs: int = 1, is_timed: bool = False
-    ) -> None:
+    def __init__(self, backend: str, catalog: Catalog, timeout: float, jobs: int = 1, is_timed: bool = False) -> None:
         self.backend, self.timeout = backend, timeout
-        self._operators = list(operators)
+        self._families = families_of(catalog)
+        self.setup_seconds = 0.0
+        """The longest that a process's first call of a function has taken. It may build or compile."""
+        self.start_up_seconds = 0.0
+        """All the time that imports and such first calls have taken."""
+        self._called: set[tuple[str, bool]] = set()
+        self._canary: Request | None = None
+        """The smallest call that has returned. If it raises now, the process is beyond use."""
+        self._blind_restarts = 0
+        self._has_worked = False
+        self._longest_import = 0.0
         self.history: deque[Request] = deque()
         """The latest calls that the current process made."""
         self._history_bytes = 0
@@ -69,7 +95,7 @@ class Worker:
             self._launcher = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-m", "convspec.conformance.launcher", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=_NO_TELEMETRY | ({} if is_timed else _ENVIRONMENT | threads) | dict(os.environ),
+                env=NO_TELEMETRY | ({} if is_timed else _ENVIRONMENT | threads) | dict(os.environ),
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -77,14 +103,20 @@ class Worker:
                 start_new_session=True,
             )
 
+    @property
+    def longest_start(self) -> float:
+        """What a new process may need to import the backend and make a first forward and backward call."""
+        return self._longest_import + 2 * self.setup_seconds
+
     def start(self) -> Description:
+        began = monotonic()
         ours, theirs = socket.socketpair()
         with theirs:
             self._control.send(self._warm_imports)
             sendfds(self._carrier, [theirs.fileno()])
         self._channel = Connection(ours.detach())
         timeout = max(self.timeout * _IMPORT_TIMEOUTS, _SHORTEST_IMPORT_TIMEOUT)
-        answer = self._exchange((self.backend, self._operators, [*sys.path, str(Path.cwd())]), timeout)
+        answer = self._exchange((self.backend, self._families, [*sys.path, str(Path.cwd())]), timeout)
         if isinstance(answer, Reply):
             problem = answer.detail
             if answer.kind != "mistake":
@@ -93,21 +125,59 @@ class Worker:
         assert isinstance(answer, Description)
         if sys.platform == "linux":
             self._warm_imports = ["convspec.conformance.server", *answer.forkable_imports]
+        self.start_up_seconds += monotonic() - began
+        self._longest_import = max(self._longest_import, monotonic() - began)
         return answer
 
     def call(self, request: Message, timeout: float | None = None, meanwhile: Callable[[], object] = object) -> Reply:
+        """Without a timeout of its own, the call gets the usual one, and more if it turns out to be compiling."""
         if self._channel is None:
             self.start()
         self._output.truncate(0)
+        self._has_worked = True
         if isinstance(request, Request):
-            self._remember(request)
-        reply: Reply = self._exchange(request, timeout or self.timeout, meanwhile)
-        reply.output = self._captured()
-        if reply.poisoned:
+            reply = self._call_kernel(request, timeout, meanwhile)
+        else:
+            reply = self._exchange(request, timeout or COMPILING_TIMEOUTS * self.timeout, meanwhile)
+        reply.output, reply.detail = self._captured(), encodable(reply.detail)
+        if isinstance(request, Request) and reply.kind == "exception" and not reply.poisoned:
+            reply.poisoned = self._is_beyond_use()
+        # A stray write may have damaged more than the memory that is watched.
+        if reply.poisoned or any(reply.modified.values()):
             self.stop()
         if reply.kind == "mistake":
             raise ConvspecError(f"{self.backend}: {reply.detail}")
         return reply
+
+    def _call_kernel(self, request: Request, timeout: float | None, meanwhile: Callable[[], object]) -> Reply:
+        self._remember(request)
+        function = request.operator, bool(request.wanted)
+        is_first = function not in self._called
+        limit = timeout + 2 * self.setup_seconds * is_first if timeout else COMPILING_TIMEOUTS * self.timeout
+        reply: Reply = self._exchange(request, limit, meanwhile)
+        if reply.kind in ("timeout", "crash"):
+            return reply
+        is_late = reply.seconds > self.timeout
+        if reply.kind != "declined" and (is_first or is_late):
+            self._called.add(function)
+            self.setup_seconds = max(self.setup_seconds, reply.seconds)
+            self.start_up_seconds += reply.seconds
+            reply.seconds = 0
+        if is_late and reply.kind == "ok":
+            again: Reply = self._exchange(request, self.timeout)
+            reply = again if again.kind != "ok" else replace(reply, seconds=again.seconds)
+        if reply.kind == "ok" and not request.wanted and (not self._canary or request.bytes < self._canary.bytes):
+            self._canary = request
+        return reply
+
+    def _is_beyond_use(self) -> bool:
+        """After some errors every call fails, whatever the array library says about its device."""
+        if self._canary:
+            return bool(self._exchange(self._canary, self.timeout).kind != "ok")
+        if self._blind_restarts < _MOST_BLIND_RESTARTS:
+            self._blind_restarts += 1
+            self.stop()
+        return False
 
     def _remember(self, request: Request) -> None:
         self.history.append(request)
@@ -120,19 +190,38 @@ class Worker:
         try:
             self._channel.send(message)
             meanwhile()
-            if self._channel.poll(timeout):
-                return self._channel.recv()
+            deadline = monotonic() + timeout
+            while (left := deadline - monotonic()) > 0:
+                if self._channel.poll(min(left, _TRIM_SECONDS)):
+                    return self._channel.recv()
+                self._trim_output()
         except (EOFError, OSError):
             code = self.stop()
             if code < 0:
-                return Reply("crash", f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})")
+                name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+                # Linux ends a process with SIGKILL when memory runs out.
+                is_out_of_memory = -code == signal.SIGKILL
+                detail = f"was killed by {name} ({signal.strsignal(-code)})"
+                return Reply("crash", detail, is_out_of_memory=is_out_of_memory)
             return Reply("crash", f"exited with code {code}")
         self.stop()
-        return Reply("timeout", f"did not return within {timeout:g} s")
+        return Reply("timeout", f"did not return within {timeout:.3g} s", seconds=timeout)
+
+    def _trim_output(self) -> None:
+        if self._output.seek(0, os.SEEK_END) > _MOST_OUTPUT_BYTES:
+            tail = self._captured()
+            self._output.truncate(0)
+            self._output.write(tail.encode())
 
     def _captured(self) -> str:
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))
         return self._output.read(_KEPT_OUTPUT_BYTES).decode(errors="replace")
+
+    def reset(self) -> None:
+        """Forgets all earlier calls, so that what follows goes as it would in a run of its own."""
+        if self._has_worked:
+            self.stop()
+        self._canary, self._blind_restarts, self.setup_seconds = None, 0, 0.0
 
     def stop(self) -> int:
         """Ends the current process, if any, and returns its exit code. The next call starts a fresh one."""
@@ -147,6 +236,8 @@ class Worker:
             self._channel.close()
             self._channel = None
             self.history.clear()
+            self._called.clear()
+            self._has_worked = False
             self._history_bytes = 0
 
     def close(self) -> None:

@@ -7,23 +7,26 @@ import numpy as np
 
 from convspec.spec.real import OPEN, Real, Value, doubt, lift, nominal, or_zero, plus, times
 
-# Multiples of 2^-8 below 2^15 leave float32 a spare bit, so a kernel is exact on them in any order of operations.
-_FRACTION_STEPS = 2.0**8
-_EXACT_BELOW = 2.0**15
 _LARGEST_WHOLE = 2.0**52
 
+Lattice = tuple[float, float]
+"""Steps in a unit, and a limit. On multiples of a step below the limit, any order of operations is exact."""
 
-def _is_short(values: Any) -> Any:
-    steps = values.real * _FRACTION_STEPS
+# By the significant bits of the type that holds positions. Each leaves that type a spare bit.
+LATTICES: dict[int, Lattice] = {24: (2.0**8, 2.0**15), 11: (2.0**4, 2.0**6), 8: (2.0**2, 2.0**5)}
+
+
+def _is_short(values: Any, lattice: Lattice = LATTICES[24]) -> Any:
+    per_unit, limit = lattice
+    steps = values.real * per_unit
     if isinstance(steps, float):
-        return np.bool_(steps.is_integer() and abs(steps) < _EXACT_BELOW * _FRACTION_STEPS)
-    return (np.rint(steps) == steps) & (np.abs(steps) < _EXACT_BELOW * _FRACTION_STEPS)
+        return np.bool_(steps.is_integer() and abs(steps) < limit * per_unit)
+    return (np.rint(steps) == steps) & (np.abs(steps) < limit * per_unit)
 
 
-def _where_short(real: Real) -> Any:
-    if real.short is None:
-        real.short = _is_short(real.value)
-    return real.short
+def is_whole(value: Value) -> bool:
+    """Whether it is an exact integer or truth value, or an array of them."""
+    return not isinstance(value, Real) and np.asarray(value).dtype.kind in "bi"
 
 
 def _has_real(*values: Value) -> bool:
@@ -41,8 +44,14 @@ def to_integers(values: Any) -> Any:
 class Arithmetic:
     """The operations that round. With `unit` 0 nothing does, which suits conditions on shapes and attributes."""
 
-    def __init__(self, unit: float = 0.0, exact_ties: bool = False) -> None:
+    def __init__(self, unit: float = 0.0, exact_ties: bool = False, bits: int = 24) -> None:
         self.unit, self._exact_ties = unit, exact_ties
+        self._lattice = LATTICES[bits]
+
+    def _where_short(self, real: Real) -> Any:
+        if real.short is None:
+            real.short = _is_short(real.value, self._lattice)
+        return real.short
 
     def _is_plain(self, *values: Value) -> bool:
         """Whether Python's own operators will do."""
@@ -64,7 +73,7 @@ class Arithmetic:
         rounding = 2 * self.unit * magnitude
         result.rough = a.rough or b.rough
         if not result.rough:
-            exact = _where_short(a) & _where_short(b) & _where_short(result)
+            exact = self._where_short(a) & self._where_short(b) & self._where_short(result)
             if result.error is not None:
                 exact = exact & (result.error == 0)
             if (count := np.count_nonzero(exact)) == exact.size:

@@ -11,6 +11,7 @@ from convspec.spec.family import Family
 from convspec.spec.limits import MAX_CALL_DEPTH
 from convspec.spec.operator import Operator
 from convspec.spec.schema import SpecFile
+from convspec.spec.text import listed_names
 from convspec.spec.yaml_file import YamlFile
 
 Catalog = Mapping[str, Operator]
@@ -69,12 +70,16 @@ def read_operators(*paths: Path) -> dict[str, Operator]:
 def select(catalog: Catalog, names: Iterable[str]) -> list[Operator]:
     """The operators with these names. A family's name, such as the one without `2d`, selects every rank."""
     chosen: dict[str, Operator] = {}
-    for name in names:
+    for name in listed_names(names):
         matches = {key: op for key, op in catalog.items() if name.lower() in (key.lower(), op.spec.name.lower())}
         if not matches:
             raise ConvspecError(f"unknown operator {name!r}. {suggest(name, catalog)}")
         chosen |= matches
     return list(chosen.values())
+
+
+def families_of(catalog: Catalog) -> dict[str, str]:
+    return {name: operator.spec.name for name, operator in catalog.items()}
 
 
 def operator_named(name: str, *specs: Path) -> Operator:

@@ -11,7 +11,7 @@ import numpy as np
 
 from convspec.spec.arithmetic import product
 from convspec.spec.limits import MAX_TERMS, check_size
-from convspec.spec.precision import Array, Precision
+from convspec.spec.precision import SUMS, Array, Precision
 from convspec.spec.real import OPEN, Radius, Real, Value, largest, lift, plus
 
 Shape = tuple[int, ...]
@@ -92,7 +92,11 @@ class Sum:
     def total(self, precision: Precision) -> Real:
         if self.magnitude is None:
             return Real(self.value, self.error, self.slack, self.scale)
-        error = np.minimum(plus(self.error, (self.count + 1) * precision.unit * self.magnitude), OPEN)
+        error = plus(self.error, (self.count + 1) * precision.sum_unit * self.magnitude)
+        if SUMS in precision.low:
+            # Each term may underflow. A mean is summed before it is divided, and may overflow on the way.
+            error = error + self.count * precision.smallest + OPEN * (self.count * self.scale > precision.largest)
+        error = np.minimum(error, OPEN)
         # Far-away coordinates only ever enter a sum as weights of at most 1, so they cannot raise the scale.
         return Real(self.value, error, self.slack, max(self.scale, largest(self.magnitude)), rough=True)
 

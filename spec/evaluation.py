@@ -17,7 +17,7 @@ from convspec.spec.limits import check_size
 from convspec.spec.memo import Memo
 from convspec.spec.operator import Call, plain
 from convspec.spec.precision import PRECISIONS, Array, Precision
-from convspec.spec.real import OPEN, Value, doubt, largest, nominal, or_zero
+from convspec.spec.real import Real, Value, doubt, is_open, largest, nominal, or_zero
 from convspec.spec.syntax import BACKWARD, Formula
 from convspec.spec.tensor import Choices, Pools, Tensor, elements_of
 
@@ -78,7 +78,8 @@ class Evaluation:
             return data
         formula, shape = self._family.shapes[like or name], self.call.shapes[like or name]
         with formula.blamed_for_mistakes():
-            return Tensor(name, shape, self.precision, data, default)
+            output = self._family.spec.outputs.get(name)
+            return Tensor(name, shape, self.precision, data, default, bool(output and output.type == "int"))
 
     def broken_data_rules(self) -> list[str]:
         broken = []
@@ -141,6 +142,29 @@ class Evaluation:
                     )
                 self._outputs[name] = expected
         return self._outputs
+
+    def marked(self, formula: Formula, name: str) -> Array:
+        """The elements of the first output that a formula marks, by adding to a blank tensor of that shape."""
+        # The expected values, because the formula's own have a finite stand-in for infinity.
+        outputs = {key: self._tensor(key, expected.value) for key, expected in self.outputs().items()}
+        marks = self._tensor(name, like=self._family.differentiated)
+        self.interpreter.run(formula, self._scope | outputs | {name: marks})
+        return marks.shaped(marks.total.value != 0)
+
+    def first_open_line(self) -> int | None:
+        """The first line of the forward formula that leaves a value to rounding. It must not have run yet."""
+        lines: list[int] = []
+
+        def inspect(statement: ast.stmt, scope: Scope) -> None:
+            values = (part for value in scope.values() for part in components(value))
+            reals = (value.total if isinstance(value, Tensor) else value for value in values)
+            if not lines and any(isinstance(real, Real) and np.any(is_open(or_zero(real.error))) for real in reals):
+                lines.append(statement.lineno)
+
+        self.interpreter.after_statement = inspect
+        self._forward()
+        self.interpreter.after_statement = None
+        return lines[0] if lines else None
 
     def _backward(self, grad: Array | Tensor) -> dict[str, Tensor]:
         self._forward()
@@ -218,9 +242,9 @@ class Evaluation:
     def _expected(self, tensor: Tensor, is_integer: bool = False) -> Expected:
         total, zeros = tensor.total, np.zeros(tensor.slots)
         bound = zeros + or_zero(total.error)
-        unjudged = ~(bound < OPEN**0.5)
+        unjudged = is_open(bound)
         if not is_integer:
-            bound += self.precision.floor_units * self.precision.unit * total.data_scale + self.precision.smallest
+            bound += self.precision.floor * total.data_scale + self.precision.smallest
             # A partial sum may overflow even where the result would not.
             unjudged |= np.maximum(np.abs(total.value), or_zero(tensor.sum.magnitude)) + bound > self.precision.largest
         bound[unjudged] = np.inf

@@ -56,8 +56,10 @@ def is_decided(condition: Value) -> bool:
 
 
 class Evaluator:
-    def __init__(self, helpers: Mapping[str, Helper], unit: float = 0.0, exact_ties: bool = False) -> None:
-        self.numbers = numbers = arithmetic_for(unit, exact_ties)
+    def __init__(
+        self, helpers: Mapping[str, Helper], unit: float = 0.0, exact_ties: bool = False, bits: int = 24
+    ) -> None:
+        self.numbers = numbers = arithmetic_for(unit, exact_ties, bits)
         self.functions = dict(standard_functions(numbers))
         self.functions |= {fact: operator.attrgetter(fact) for fact in ("given", *DATA_FACTS)}
         self.functions |= {name: partial(self._call_helper, name, helper) for name, helper in helpers.items()}

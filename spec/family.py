@@ -107,7 +107,10 @@ class Family:
         self.forward = parse_program(
             spec.forward, place("forward"), replace(calling, names=names, writable=spec.outputs)
         )
-        names += [*self.forward.defines, incoming]
+        names += self.forward.defines
+        self.after_forward = replace(given, names=tuple(names))
+        """What statements may mention once the forward formula has run."""
+        names.append(incoming)
         self.gradients: dict[str, Formula] = {}
         for name, text in spec.gradients.items():
             names.append(f"d{name}")

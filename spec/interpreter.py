@@ -17,7 +17,7 @@ from convspec.spec.expressions import Evaluator, Helper, Scope, is_decided
 from convspec.spec.functions import Function, components, on_every_axis, per_axis
 from convspec.spec.limits import MAX_ELEMENTS, check_size
 from convspec.spec.memo import Memo
-from convspec.spec.precision import Precision
+from convspec.spec.precision import POSITIONS, Precision
 from convspec.spec.real import OPEN, Real, Value, doubt, lift, nominal, or_zero, plus
 from convspec.spec.syntax import Formula
 from convspec.spec.tensor import Tensor
@@ -26,11 +26,18 @@ OperatorCall = Callable[[str, tuple[Value, ...], Scope], Value]
 
 # Past this error in pixels, the taps that a kernel reads are anyone's guess.
 _LOST = 0.125
+# Positions in 16 bits are followed as far as can be. The distance to a tap may have twice the error, and from half a
+# pixel on, two kinks are within its reach.
+_LOST_IN_16_BITS = 0.24
 
 
 class Interpreter(Evaluator):
     def __init__(self, helpers: Mapping[str, Helper], precision: Precision, call_operator: OperatorCall) -> None:
-        super().__init__(helpers, precision.unit, precision.exact_ties)
+        has_short_positions = POSITIONS in precision.low
+        bits = precision.bits if has_short_positions else 24
+        super().__init__(helpers, precision.position_unit, precision.exact_ties, bits)
+        self._lost = _LOST_IN_16_BITS if has_short_positions else _LOST
+        self.after_statement: Callable[[ast.stmt, Scope], None] | None = None
         self.precision, self.call_operator = precision, call_operator
         self.functions |= {"step": partial(per_axis, self._step), "zeros": self._zeros}
         self.term_shapes: list[Shape] = []
@@ -64,7 +71,7 @@ class Interpreter(Evaluator):
         return np.arange(length).reshape((length,) + (1,) * (len(self._lengths) - 1))
 
     def _zeros(self, *shape: Value) -> Tensor:
-        return Tensor("the tensor", tuple(map(operator.index, shape)), self.precision)
+        return Tensor("the tensor", tuple(map(operator.index, shape)), self.precision, may_count=True)
 
     def visit(self, node: ast.expr, scope: Scope) -> Value:
         """Where the indices could multiply out past the limit, checks an operation's operands before it runs."""
@@ -91,6 +98,8 @@ class Interpreter(Evaluator):
                 if isinstance(statement, ast.Expr):
                     return self.visit(statement.value, scope)
                 self._statement(formula, statement, scope, masks)
+            if self.after_statement:
+                self.after_statement(statement, scope)
         return None
 
     def _define(self, target: ast.expr, value: ast.expr, scope: Scope, masks: list[Value], formula: Formula) -> None:
@@ -159,7 +168,11 @@ class Interpreter(Evaluator):
     def _accumulate(self, tensor: Tensor, indices: tuple[Value, ...], factors: list[Value]) -> None:
         at = tensor.address(indices)
         summed = axes_of(*factors) - axes_of(at.slot)
-        tensor.add(self._sum(factors, summed, partial(tensor.gather_sum, at)))
+        terms = self._sum(factors, summed, partial(tensor.gather_sum, at))
+        tensor.add(terms, are_whole=at.unsure is None and self._are_whole(factors))
+
+    def _are_whole(self, factors: Iterable[Value]) -> bool:
+        return all(arithmetic.is_whole(factor) and self._side_axis not in axes_of(factor) for factor in factors)
 
     def _share(self, masks: list[Value], tensor: Tensor, indices: tuple[Value, ...], values: list[Value]) -> None:
         at, amount = tensor.address(indices), lift(values[0])
@@ -205,8 +218,11 @@ class Interpreter(Evaluator):
                     def drop_summed(part: Any) -> Any:
                         return part.reshape(part.shape[-outer_axes:])
 
-                    def total(*factors: Value) -> Real:
-                        return self._sum(list(factors), summed, lambda s: s.map(drop_summed)).total(self.precision)
+                    def total(*factors: Value) -> Value:
+                        terms = self._sum(list(factors), summed, lambda s: s.map(drop_summed))
+                        if self._are_whole(factors):
+                            return arithmetic.to_integers(terms.value)
+                        return terms.total(self.precision)
 
                     return per_axis(total, *self._factors(term, inner), *bounds)
         return super()._call(node, scope)
@@ -237,7 +253,7 @@ class Interpreter(Evaluator):
     def _taps(self, position: Value, reach: int = 1) -> Value:
         """The whole numbers within `reach` of the position, wherever rounding may have put it."""
         centre, radius = nominal(position), or_zero(lift(position).radius)
-        lost = np.asarray(radius >= _LOST)
+        lost = np.asarray(radius >= self._lost)
         margin = np.where(lost, 0.0, radius)
         first, last = np.ceil(centre - margin), np.floor(centre + margin)
         index = arithmetic.to_integers(first) - reach + self._new_index(2 * reach + bool(np.any(first <= last)))

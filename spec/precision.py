@@ -1,15 +1,33 @@
 """The five dtypes, and how much rounding each is allowed."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.text import listed_names
 
 Array = NDArray[Any]
+
+SUMS, POSITIONS, TRANSFORMS = LOW_PRECISION_PARTS = ("sums", "positions", "transforms")
+"""What a kernel may declare that it holds in the tensors' own type."""
+
+# Winograd and FFT spread rounding error across a tile. Tiles up to 6x6 stay within this many units of the data's scale.
+_FLOOR_UNITS = 256
+# The error grows about fourfold with each further point of a Winograd tile; this admits 13 points, as in F(9, 5).
+_LARGE_TILE_UNITS = 2**17
+# A kernel may step along an axis, and so round a position that the formula gets exactly: once each for the step, the
+# product, the start and the scale.
+_STEPPING_UNITS = 4
+# Room for a kernel's own factors, such as 2 to normalise a position and 2 for the difference of two.
+_POSITION_HEADROOM = 4
+# A wider floor would pass results that have nothing to do with the right ones.
+_WIDEST_FLOOR = 0.25
 
 
 @dataclass(frozen=True)
@@ -22,10 +40,44 @@ class Precision:
     """Unit roundoff of sums and coordinates."""
     narrow_unit: float = 0.0
     """Unit roundoff of operands and stored values, where that is coarser."""
-    floor_units: int = 256
-    """Winograd and FFT smear rounding error across a tile; this many units of the data's scale admit them."""
     exact_ties: bool = False
     """A quotient of whole numbers that lies on a jump must be rounded as in exact arithmetic."""
+    low: frozenset[str] = frozenset()
+    """The parts of the work that the kernel holds in this type."""
+
+    @property
+    def is_16_bit(self) -> bool:
+        return self.stored_as in ("float16", "bfloat16")
+
+    def lowered(self, parts: Iterable[str]) -> "Precision":
+        """With these parts in the type itself. Wider types already hold their own sums and positions."""
+        return replace(self, low=frozenset(part for part in parts if self.is_16_bit or part == TRANSFORMS))
+
+    @property
+    def sum_unit(self) -> float:
+        """Unit roundoff of a running sum."""
+        return self.narrow_unit if SUMS in self.low else self.unit
+
+    @property
+    def position_unit(self) -> float:
+        """Half of what one operation on a position may err by.
+
+        In 32 bits an operation gets two roundings, for kernels that take more steps than the formula. In 16 bits it
+        gets one, because two would leave nearly every position open.
+        """
+        return self.narrow_unit / 2 if POSITIONS in self.low else self.unit
+
+    @property
+    def floor(self) -> float:
+        """The error that any float element may have, as a share of the data's scale."""
+        if TRANSFORMS in self.low:
+            return min(max(_FLOOR_UNITS * self.narrow_unit, _LARGE_TILE_UNITS * self.unit), _WIDEST_FLOOR)
+        return _STEPPING_UNITS * self.narrow_unit if POSITIONS in self.low else _FLOOR_UNITS * self.unit
+
+    @property
+    def farthest(self) -> float:
+        """The largest position or length of an axis that the kernel is asked to handle."""
+        return self.largest / _POSITION_HEADROOM if POSITIONS in self.low else inf
 
     @cached_property
     def _limits(self) -> Any:
@@ -71,7 +123,20 @@ PRECISIONS = {
 }
 
 
+_SHORT_NAMES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+
+
 def precision_named(name: str) -> Precision:
-    if name.lower() not in PRECISIONS:
+    key = name.strip().lower()
+    key = _SHORT_NAMES.get(key, key)
+    if key not in PRECISIONS:
         raise ConvspecError(f"unknown dtype {name!r}. {suggest(name, PRECISIONS)}")
-    return PRECISIONS[name.lower()]
+    return PRECISIONS[key]
+
+
+def dtype_names(names: Iterable[str]) -> list[str]:
+    """
+    >>> dtype_names(["FP16, bf16", "float16"])
+    ['float16', 'bfloat16']
+    """
+    return list(dict.fromkeys(precision_named(name).name for name in listed_names(names)))

@@ -58,6 +58,11 @@ def doubt(value: Value) -> Any:
     return None if radius is None or not np.count_nonzero(radius) else radius > 0
 
 
+def is_open(error: Any) -> Any:
+    """Where an error stems from OPEN, even after small weights have scaled it down."""
+    return np.logical_not(error < OPEN**0.5)
+
+
 def largest(values: Any) -> float:
     return float(np.maximum.reduce(np.abs(values), None, initial=0.0))
 

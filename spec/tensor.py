@@ -47,8 +47,15 @@ class Tensor:
     """Shown the indices of each read and write."""
 
     def __init__(
-        self, name: str, shape: Shape, precision: Precision, data: Array | None = None, fill: float = 0
+        self,
+        name: str,
+        shape: Shape,
+        precision: Precision,
+        data: Array | None = None,
+        fill: float = 0,
+        may_count: bool = False,
     ) -> None:
+        """With `may_count`, it holds exact integers for as long as nothing but integers is added to it."""
         check_size(shape)
         self.name, self.shape, self.slots = name, shape, prod(shape) + 1
         self.given = True
@@ -56,6 +63,7 @@ class Tensor:
         self.pools: Pools | None = None
         self._precision = precision
         self._integer = data is not None and data.dtype.kind == "i"
+        self._may_count = may_count
         self._total: Real | None = None
         values = np.zeros(self.slots, complex if data is not None and data.dtype.kind == "c" else float)
         if data is not None or fill:
@@ -127,11 +135,15 @@ class Tensor:
             result.error = np.full(self.slots, OPEN)
         return result
 
-    def add(self, terms: Sum) -> None:
+    def add(self, terms: Sum, are_whole: bool = False) -> None:
+        self._integer = self._may_count = self._may_count and are_whole
+        if self._integer:
+            terms = Sum(terms.value, scale=largest(terms.value), largest_term=terms.largest_term)
         self.sum, self._total = self.sum + terms, None
 
     def assign(self, at: Address, value: Value, mask: Value, keep_largest: bool) -> None:
         """Overwrites elements. Of several values for one element the first stands, or else the largest."""
+        self._integer = self._may_count = False
         real, shape = lift(value), shape_of(at.slot, value, mask)
         check_size(shape)
         live = np.broadcast_to((at.slot > 0) & (nominal(mask) != 0), shape)

@@ -1,6 +1,7 @@
 """Keeps users' text inert wherever it is shown."""
 
 import re
+from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -12,6 +13,25 @@ def printable(text: str) -> str:
     [red]\\x1b[2J
     """
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def listed_names(texts: Iterable[str]) -> list[str]:
+    """Each text may hold several names, with commas between. One that holds none is kept, to be refused by name."""
+    return [name for text in texts for name in re.findall(r"[^,\s]+", text) or [text]]
+
+
+def percent(share: float) -> str:
+    """Never rounded to none or to all.
+
+    >>> percent(0.001), percent(0.999), percent(1)
+    ('1%', '99%', '100%')
+    """
+    return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
+
+
+def encodable(text: str) -> str:
+    """With any lone surrogates spelt out. Python makes them of file names that are not in UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def one_line(text: str) -> str:

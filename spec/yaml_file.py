@@ -19,14 +19,14 @@ class Model(BaseModel):
 
 
 class YamlFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, most_bytes: int = MAX_BYTES) -> None:
         self.path = path
         self._children: dict[yaml.Node, dict[str | int, yaml.Node]] = {}
         try:
             with path.open("rb") as file:
-                content = file.read(MAX_BYTES + 1)
-            if len(content) > MAX_BYTES:
-                raise ConvspecError(f"{path}: the file is larger than the limit of {MAX_BYTES:,} bytes")
+                content = file.read(most_bytes + 1)
+            if len(content) > most_bytes:
+                raise ConvspecError(f"{path}: the file is larger than the limit of {most_bytes:,} bytes")
             self._refuse_expansion(content)
             loader = yaml.CSafeLoader(content)
             self._root = loader.get_single_node()

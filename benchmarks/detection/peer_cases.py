@@ -42,7 +42,8 @@ class PeerCase:
         first_output = case.call.operator.family.differentiated
         for is_backward, wanted in ((False, {first_output: self.output}), (True, self.gradients)):
             if wanted:
-                arrays = subject.worker.call(subject.request(case, is_backward)).arrays
+                reply = subject.worker.call(subject.request(case, case.differentiable if is_backward else ()))
+                arrays = reply.gradients if is_backward else reply.outputs or {}
                 # PyTorch's gradcheck allows a relative error of 1e-3.
                 rtol = max(self.rtol, 1e-3 * is_backward)
                 for name, right in wanted.items():

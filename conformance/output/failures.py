@@ -2,11 +2,13 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
-import yaml
 
+from convspec.conformance.entries import as_yaml
 from convspec.conformance.judge import Element
+from convspec.conformance.known import PASSED
 from convspec.conformance.report import Finding, Result, Timing
 from convspec.conformance.stored import StoredCase, StoredTensor
 from convspec.spec.text import printable
@@ -14,6 +16,7 @@ from convspec.spec.text import printable
 _LONGEST_SCRIPT = 6000
 _MOST_ELEMENTS = 64
 _MOST_EARLIER = 8
+_LONGEST_CASE_LIST = 1500
 
 Line = tuple[str, str]
 """Text, and its style in a terminal."""
@@ -56,24 +59,42 @@ def explanation(result: Result, finding: Finding) -> Iterator[Line]:
         yield "  The backend printed:\n" + textwrap.indent(finding.output.strip(), "    "), ""
 
 
+def script_title(finding: Finding) -> str:
+    if finding.reproduced is None:
+        return "To reproduce it without convspec (this script has not been run to its end)"
+    if finding.reproduced:
+        return "To reproduce it without convspec"
+    return "This script makes the same calls, but did not fail when it was run; try `convspec replay`"
+
+
 def reproducer(finding: Finding) -> Iterator[Line]:
     if len(finding.script) > _LONGEST_SCRIPT:
         yield "  The script that reproduces it is too long to show; the JSON report has it.", ""
     else:
-        yield "  To reproduce it without convspec:\n", ""
+        yield f"  {script_title(finding)}:\n", ""
         yield finding.script.rstrip(), "cyan"
 
 
 def known_failure_entries(results: Iterable[Result]) -> str:
-    """YAML that would excuse the new findings. Those that differ only in dtype share an entry."""
-    dtypes: dict[tuple[tuple[str, str], ...], dict[str, None]] = {}
-    for result in results:
-        for finding in new_findings(result):
-            entry = {"op": result.op, "backend": result.backend, "kind": finding.kind, "tensor": finding.tensor}
-            entry |= {"when": finding.when, "demand": finding.case.demand * (finding.case.demand != "conform")}
-            dtypes.setdefault(tuple((key, value) for key, value in entry.items() if value), {})[result.dtype] = None
-    entries = [{**dict(entry), "dtype": list(names), "reason": "Not fixed yet."} for entry, names in dtypes.items()]
-    return yaml.safe_dump(entries, sort_keys=False, default_flow_style=None, width=10_000) if entries else ""
+    """YAML that would excuse the new findings. Entries that are too long to show are left to --write-known."""
+    shown: list[dict[str, Any]] = []
+    too_long = 0
+    for finding in (finding for result in results for finding in new_findings(result)):
+        entries = [_shortened(entry) for entry in finding.entries]
+        if all(len(entry.get("cases", "")) <= _LONGEST_CASE_LIST for entry in entries):
+            shown += [entry for entry in entries if entry not in shown]
+        else:
+            too_long += 1
+    remark = f"# {too_long} of the findings need a long list of cases. --write-known FILE writes entries for all.\n"
+    return as_yaml(shown, width=10_000) + remark * bool(too_long)
+
+
+def _shortened(entry: dict[str, Any]) -> dict[str, Any]:
+    """A condition stands for the cases that failed, so only those that meet it and passed need listing."""
+    if "when" not in entry:
+        return entry
+    passed = " ".join(case for case in str(entry.get("cases", "")).split() if case.endswith(PASSED))
+    return {key: value for key, value in (entry | {"cases": passed}).items() if value}
 
 
 ENTRIES_INTRODUCTION = "To pass until this is fixed, put these known failures in a file and give it as --known:"

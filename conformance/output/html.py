@@ -5,7 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from convspec.conformance.output import charts, failures, tables
+from convspec.conformance.output import charts, failures, tables, verdict
 from convspec.conformance.report import Report
 from convspec.spec.text import printable
 
@@ -26,5 +26,11 @@ def as_html(report: Report) -> str:
     found = [(result, finding) for result in report.results for finding in failures.new_findings(result)]
     names = list(dict.fromkeys(row.backend for row in report.timings))
     return environment.get_template("report.html").render(
-        report=report, found=found, timed_backends=names, charts=charts, failures=failures, tables=tables
+        report=report,
+        found=found,
+        timed_backends=names,
+        charts=charts,
+        failures=failures,
+        tables=tables,
+        verdict=verdict,
     )

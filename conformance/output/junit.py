@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from convspec.conformance.output.failures import failure_text, headline, new_findings, timing_headline
+from convspec.conformance.output.verdict import last_line
 from convspec.conformance.report import Report, Result
 from convspec.spec.text import printable
 
@@ -11,7 +12,10 @@ from convspec.spec.text import printable
 def why_skipped(result: Result) -> str:
     if result.status == "known":
         return " ".join(dict.fromkeys(finding.known.strip() for finding in result.findings if finding.known))
-    return "; ".join([*result.declined_reasons, *result.not_exercised]) or "too few cases were judged"
+    return (
+        "; ".join([*filter(None, [result.no_verdict]), *result.declined_reasons, *result.not_exercised])
+        or "too few cases were judged"
+    )
 
 
 def _child(parent: Element, tag: str, text: str = "", **attributes: object) -> Element:
@@ -41,6 +45,8 @@ def as_junit(report: Report) -> str:
         _child(test, "failure", message=timing_headline(timing))
     if report.problem:
         _child(add_test("convspec", "the run gives a verdict"), "error", message=report.problem)
+    for suite in list(suites.values())[-1:]:
+        _child(suite, "system-out", last_line(report))
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for element in (root, *suites.values()):
         element.attrib |= {key: str(len(element.findall(f".//{tag}"))) for key, tag in counted.items()}

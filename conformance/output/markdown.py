@@ -1,6 +1,6 @@
 """A report as Markdown for a CI job's page: the verdict and failures first, and the long tables folded."""
 
-from convspec.conformance.output import failures, tables
+from convspec.conformance.output import failures, tables, verdict
 from convspec.conformance.report import Report
 from convspec.spec.text import markdown_block, markdown_table, markdown_text
 
@@ -24,14 +24,14 @@ def _table(title: str, table: tables.Table) -> str:
 
 
 def as_markdown(report: Report) -> str:
-    parts = [f"## convspec {report.command}", f"**{markdown_text(tables.summary(report))}**"]
+    parts = [f"## convspec {report.command}", f"**{markdown_text(verdict.headline(report))}**"]
     found = [(result, finding) for result in report.results for finding in failures.new_findings(result)]
     for result, finding in found[:_MOST_FINDINGS]:
         lines = (text for text, _ in failures.explanation(result, finding))
         parts += [f"### {markdown_text(failures.headline(result, finding))}"]
         parts += [markdown_block("\n".join(lines)[:_LONGEST_BLOCK])]
         if len(finding.script) <= _LONGEST_BLOCK:
-            parts.append(_folded("Reproducer", markdown_block(finding.script, "python")))
+            parts.append(_folded(failures.script_title(finding), markdown_block(finding.script, "python")))
     if found[_MOST_FINDINGS:]:
         parts.append(f"{len(found) - _MOST_FINDINGS} more findings are in the JSON report.")
     if found:
@@ -42,4 +42,4 @@ def as_markdown(report: Report) -> str:
     parts += [_table("Timings", tables.timings(report))] if report.timings else []
     for heading, notes in tables.notes(report).items():
         parts.append(_folded(heading, "\n".join(f"- {markdown_text(f'{about}: {text}')}" for about, text in notes)))
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, markdown_text(verdict.last_line(report))]) + "\n"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from convspec.conformance.report import Report, Result, Timing
 from convspec.conformance.settings import Settings
 from convspec.spec.precision import PRECISIONS
+from convspec.spec.text import percent
 
-STATUSES = ("pass", "fail", "known", "unsupported")
 _MOST_MISSED = 6
 
 
@@ -23,17 +23,6 @@ class Table(NamedTuple):
     headings: list[str]
     rows: list[list[Cell]]
     legend: list[str]
-
-
-def summary(report: Report) -> str:
-    counts = Counter[str](result.status for result in report.results)
-    tallied = ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status]) or "no results"
-    verdicts = ("Conforms", "Does not conform", f"No verdict: {report.problem}")
-    if report.command == "replay":
-        verdicts = ("Nothing fails now" if report.results else "No findings to replay", "Still fails", verdicts[2])
-    verdict = verdicts[report.exit_code] + (f"; {report.problem}" if report.exit_code == 1 and report.problem else "")
-    shards = "".join(f"; shard {number}/{count}" for number, count in report.shards)
-    return f"{verdict} ({tallied}; seed {report.seed}{shards})."
 
 
 def short(number: float) -> str:
@@ -72,6 +61,9 @@ def verdicts(report: Report) -> Table:
         table.legend.append("apart: the widest gap between two backends, over what two correct kernels may differ by.")
     if held := [((r.op, law), cases) for r in report.results for law, cases in r.laws.items() if cases]:
         table.legend.append(f"Laws that also held: {len(dict(held))}, on {sum(cases for _, cases in held)} cases.")
+    if shares := [(share, name, r) for r in report.results for name, share in r.unjudged.items()]:
+        share, name, worst = max(shares, key=lambda each: each[0])
+        table.legend.append(f"Elements left unjudged: at most {percent(share)}, of {name} in {worst.op} {worst.dtype}.")
     if reach := coverage(report):
         parts = (f"{reached}{f' of {total}' * (total > reached)} {kind}" for kind, (reached, total) in reach.items())
         table.legend.append(f"Covered: {', '.join(parts)}.")
@@ -132,7 +124,10 @@ def _remarks(result: Result, aims_to_cover: bool) -> Iterator[tuple[str, str]]:
         more = f"; and {len(missed) - _MOST_MISSED} more" * (len(missed) > _MOST_MISSED)
         yield "Not reached", "; ".join(missed[:_MOST_MISSED]) + more
     if result.declined:
-        yield "Declined", f"{result.declined} cases: {next(iter(result.declined_reasons), 'no reason given')}"
+        when = f", when {result.declined_when}" * bool(result.declined_when)
+        yield "Declined", f"{result.declined} cases{when}: {next(iter(result.declined_reasons), 'no reason given')}"
+    if result.no_verdict:
+        yield "No verdict", result.no_verdict
     if result.weak * 2 > result.cases and result.status == "pass":
         yield "Weak evidence", "an all-zero output would pass most cases"
     yield from (("Known failures", finding.known.strip()) for finding in result.findings if finding.known is not None)

@@ -1,5 +1,6 @@
 """Shows a report in a terminal. Text from backends and specs is never read as markup or control codes."""
 
+import os
 from collections import Counter, defaultdict
 
 import rich.table
@@ -7,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from convspec.conformance.output import failures, tables
+from convspec.conformance.output import failures, tables, verdict
 from convspec.conformance.output.tables import Cell, Table
 from convspec.conformance.report import Report, Result
 from convspec.spec.text import printable
@@ -16,13 +17,32 @@ _STATUS_STYLES = {"pass": "green", "fail": "bold red", "wrong": "bold red", "kno
 _WIDTH_OF_A_LOG = 200
 
 
+class _Console(Console):
+    """A reader that has gone away, or a full disk, changes neither the verdict nor the exit code."""
+
+    def _check_buffer(self) -> None:
+        try:
+            super()._check_buffer()
+        except OSError:
+            self.on_broken_pipe()
+
+    def on_broken_pipe(self) -> None:
+        # Python flushes the stream once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def output_console() -> Console:
-    console = Console()
-    return console if console.is_terminal else Console(width=_WIDTH_OF_A_LOG)
+    console = _Console()
+    return console if console.is_terminal else _Console(width=_WIDTH_OF_A_LOG)
+
+
+def error_console() -> Console:
+    return _Console(stderr=True)
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
-    console.print(Text(printable(text), style), soft_wrap=True)
+    shown = printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
+    console.print(Text(shown, style), soft_wrap=True)
 
 
 def print_table(console: Console, table: Table) -> None:
@@ -54,7 +74,7 @@ def show_report(console: Console, report: Report) -> None:
     _show_failures(console, report.results)
     for timing in (timing for timing in report.timings if timing.is_failure):
         say(console, f"\nFAIL {failures.timing_headline(timing)}", "bold red")
-    say(console, f"\n{tables.summary(report)}", "bold green" if report.ok else "bold red")
+    say(console, f"\n{verdict.last_line(report)}", "bold green" if report.ok else "bold red")
 
 
 def _show_failures(console: Console, results: list[Result]) -> None:
