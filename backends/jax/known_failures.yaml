@@ -4,6 +4,7 @@
   kind: value
   tensor: dweight
   when: O > 32768 and M == 1
+  observed: [nan, finite]
   reason: The weight gradient is left unwritten when there are over 32,768 output channels and one output pixel.
 
 - op: [conv2d, conv3d]
@@ -15,6 +16,7 @@
 - op: grid_sample
   kind: value
   when: padding_mode != "zeros" and (largest(grid) + 1) / 2 * max(L) >= 2147483647
+  elements: wrong[n, c, *i] += any(abs(position) >= 2147483000)
   reason: A position past 2^31 overflows an int, so its second tap lands at the other end of the axis.
 
 # The rest show only with --strict.
@@ -23,6 +25,7 @@
   kind: value
   tensor: dx
   when: largest(x) > 1e308 and (any(padding > 0) or ceil_mode)
+  elements: wrong[n, c, *i] += y[n, c, *i] < -1e308
   reason: Padding ties with -inf, and takes its gradient.
 
 - op: resize

@@ -5,20 +5,30 @@
   when: >
     mode == "bilinear" and padding_mode == "border"
     and (largest(grid) + 1) / 2 * max(L) >= (9007199254740992 if dtype == "float64" else 16777216)
+  elements: wrong[n, c, *i] += any(abs(position) >= 16777215)
   reason: A far-away position is not clamped before its weights are taken, which then add up to 0 or 2.
 
 - op: grid_sample
   kind: value
   when: (largest(grid) + 1) / 2 * max(L) >= 4.6e18
+  elements: wrong[n, c, *i] += any(abs(position) >= 4.6e18)
   reason: A position past 2^62 is moved to the start of its axis.
 
 # The rest show only with --strict.
 
-- op: [max_pool, roi_pool]
+- op: max_pool
   kind: value
   tensor: y
   when: largest(x) > 1e308
+  elements: wrong[n, c, *i] += y[n, c, *i] < -1e308
   reason: The maximum starts from the lowest float32, so a window of -inf gives that.
+
+- op: roi_pool
+  kind: value
+  tensor: y
+  when: largest(x) > 1e308
+  elements: wrong[r, c, *i] += y[r, c, *i] < -1e308
+  reason: The maximum starts from the lowest float32, so a bin of -inf gives that.
 
 - op: [resize, roi_pool]
   demand: exact

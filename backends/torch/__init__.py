@@ -16,6 +16,14 @@ from convspec.backends.torch.composed import Tensor
 ARRAYS = "torch"
 DTYPES = ["float64", "float32", "tf32", "float16", "bfloat16"]
 GRADIENTS = True
+# As seen on the CPU. docs/faults.md has an example of each.
+LOW_PRECISION = {
+    **dict.fromkeys(["conv", "causal_conv1d", "conv_transpose", "max_pool"], ("sums",)),
+    "affine_grid": ("positions",),
+    **dict.fromkeys(
+        ["grid_sample", "deform_conv2d", "resize", "roi_align", "roi_pool", "ps_roi_pool"], ("positions", "sums")
+    ),
+}
 
 
 def ON_DTYPE(dtype: str) -> None:

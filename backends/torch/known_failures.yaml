@@ -16,6 +16,7 @@
   when: >
     K == (1, 1) and any(stride > 1) and all((L + padding + padding_end) % stride == 0) and groups == 1 and N > 1
     and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  observed: finite
   reason: The weight gradient of a strided 1x1 convolution is wrong on channels-last data, and memory may be damaged.
 
 - op: conv_transpose2d
@@ -26,6 +27,7 @@
   when: >
     K == (1, 1) and any(stride > 1) and all(output_padding == stride - 1) and groups == 1 and N > 1
     and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  observed: finite
   reason: A transposed 1x1 convolution has the same wrong weight gradient when its output is a multiple of the stride.
 
 - op: grid_sample3d
@@ -33,60 +35,8 @@
   dtype: float64
   kind: value
   when: padding_mode == "reflection" and (largest(grid) + 1) / 2 >= 2147483647
+  elements: wrong[n, c, *i] += any(abs(position) >= 2147483647)
   reason: The number of reflections overflows an int, so a far-away position can land on the wrong side.
-
-- op: [conv, causal_conv1d, conv_transpose]
-  backend: torch:cpu
-  dtype: [float16, bfloat16]
-  kind: value
-  tensor: [dweight, dbias]
-  when: N > 3
-  reason: The batch is summed in 16 bits, so 512 ones add up to 256 in bfloat16.
-
-- op: [conv, causal_conv1d]
-  backend: torch:cpu
-  dtype: [float16, bfloat16]
-  kind: value
-  tensor: [dx, dstate]
-  when: prod(K) > 3
-  reason: Overlapping windows' gradients are summed in 16 bits.
-
-- op: conv
-  backend: torch:cpu
-  dtype: [float16, bfloat16]
-  kind: value
-  tensor: dx
-  when: padding_mode != "zeros" and sum(padding + padding_end) > 1
-  reason: The gradients of repeated border elements are summed in 16 bits.
-
-- op: conv_transpose
-  backend: torch:cpu
-  dtype: [float16, bfloat16]
-  kind: value
-  tensor: y
-  when: prod(min(K, L)) > 2
-  reason: Overlapping copies of the kernel are summed in 16 bits.
-
-- op: max_pool
-  backend: torch:cpu
-  dtype: [float16, bfloat16]
-  kind: value
-  tensor: dx
-  when: prod(min(kernel_size, M)) > 3
-  reason: The gradients of windows that share a maximum are summed in 16 bits.
-
-- op: affine_grid
-  backend: torch:cpu
-  dtype: [float16, bfloat16]
-  kind: value
-  when: max(size) > 5
-  reason: Pixel centres are stepped out in 16 bits, so those near the middle lose most of their digits.
-
-- op: [grid_sample, deform_conv2d, roi_align]
-  backend: torch:cpu
-  dtype: [float16, bfloat16]
-  kind: value
-  reason: Sampling positions and sums are computed in 16 bits, so a read between two pixels can miss one of them.
 
 - op: grid_sample
   backend: torch:cpu
@@ -97,7 +47,7 @@
 
 - op: [decomposed_conv_transpose2d, separable_conv_transpose2d]
   backend: torch:cpu
-  observed: nan
+  observed: poison
   when: layout(x) != "contiguous"
   reason: On channels-last data, oneDNN multiplies uninitialised scratch memory by zero in one of the two steps.
 
@@ -112,6 +62,7 @@
   backend: torch
   kind: value
   tensor: y
+  elements: wrong[r, o, *i] += any(stop >= L)
   reason: Bins stop short of the last row and column, which the backward pass does reach.
 
 - op: [max_unpool2d, max_unpool3d]
@@ -119,25 +70,13 @@
   kind: exception
   tensor: gradients
   when: layout(indices) != "contiguous"
+  raises: RuntimeError
   reason: The backward pass takes a view of the indices, which fails unless they are contiguous.
-
-- op: resize
-  backend: torch:cpu
-  dtype: [float16, bfloat16]
-  kind: value
-  when: mode != "nearest" and coordinates != "asymmetric" and (mode == "linear" or rank == 2)
-  reason: Interpolation weights are rounded to 16 bits before the second is taken from 1, so a small one loses its digits.
-
-- op: roi_pool
-  backend: torch:cpu
-  dtype: [float16, bfloat16]
-  kind: value
-  reason: Bin edges and the sum over boxes are computed in 16 bits, so 2,100 ones add up to 2,048 in float16.
 
 - op: [conv, causal_conv1d, conv_transpose]
   backend: torch:cpu
   dtype: bfloat16
-  observed: nan
+  observed: poison
   reason: With AVX-512, bfloat16 kernels multiply memory outside their tensors by zero, which may give NaN.
 
 - op: [conv2d, conv3d, conv_transpose2d, conv_transpose3d]
@@ -148,6 +87,7 @@
   when: >
     groups > 1 and groups == weight.shape[0] and weight.shape[1] == 1 and any(dilation > 1)
     and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  observed: finite
   reason: The weight gradient of a dilated depthwise convolution reads the wrong rows of wide channels-last data.
 
 - op: [conv3d, conv_transpose3d]
@@ -156,6 +96,7 @@
   kind: value
   tensor: dweight
   when: min(padding[0], padding_end[0]) > 1 and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  observed: finite
   reason: A 3-D weight gradient loses taps when channels-last data is padded by 2 or more in depth.
 
 - op: [conv3d, conv_transpose3d]
@@ -168,7 +109,7 @@
 - op: [conv, causal_conv1d, conv_transpose]
   backend: torch:cpu
   dtype: [float32, tf32, float16]
-  observed: nan
+  observed: poison
   when: layout(x) != "contiguous" or layout(weight) != "contiguous"
   reason: On channels-last data, oneDNN multiplies uninitialised scratch memory by zero, which may give NaN.
 
@@ -176,6 +117,7 @@
   backend: torch
   kind: value
   when: largest(x) > 3.4028234e38
+  elements: wrong[r, c, *i] += y[r, c, *i] < -3.4028234e38
   reason: The maximum starts from the lowest float32, so a bin with nothing above that gives it.
 
 # The rest show only with --strict.
@@ -191,12 +133,14 @@
   kind: value
   tensor: [indices, dx]
   when: layout(x) != "contiguous" and largest(x) > 1e308
+  elements: wrong[n, c, *i] += y[n, c, *i] < -1e308
   reason: On channels-last data, a window of -inf gets an index that leaves out its depth.
 
 - op: affine_grid
   backend: torch
   kind: exception
   when: N == 0
+  raises: RuntimeError
   reason: An empty batch is refused.
 
 - op: depth_to_space
@@ -204,6 +148,7 @@
   kind: exception
   tensor: gradients
   when: N == 0
+  raises: RuntimeError
   reason: The gradient of an empty batch has the wrong shape.
 
 - op: [grid_sample, spatial_transform2d, deform_resample2d, irregular_conv2d, deform_roi_pool, deform_ps_roi_pool]
