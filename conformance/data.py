@@ -18,6 +18,9 @@ from convspec.spec.real import Value
 _LARGEST_JUDGED = 1e45
 # Past any absolute tolerance, and past any finite stand-in for infinity. The second of each is for float16.
 _EXPONENTS = {"tiny": ((-24, -14, -8), (-3, -1)), "huge": ((3, 18, 34), (0, 2))}
+# A product of one element from each tensor stays below 2^80. That leaves float32 a factor of 2^48 for long sums and
+# for a kernel's own factors, such as the length of an axis.
+_EXPONENT_TOTAL = 80
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Recipe:
         shapes = {name: self.call.shapes[name] for name in family.spec.inputs if name in self.call.given}
         shapes[GRAD] = self.call.shapes[family.differentiated]
         tensors: dict[str, Array] = {}
+        headroom = _EXPONENT_TOTAL
         for name, shape in shapes.items():
             rng = np.random.default_rng([self.seed, self.redrawn.count(name), *name.encode()])
             if name in family.draws:
@@ -50,7 +54,8 @@ class Recipe:
             else:
                 values = _values(self.values, shape, rng)
                 if self.values in _EXPONENTS:
-                    exponent = rng.choice(_EXPONENTS[self.values][precision.name == "float16"])
+                    exponent = min(rng.choice(_EXPONENTS[self.values][precision.name == "float16"]), headroom)
+                    headroom -= exponent
                     values *= 2.0**exponent
             if self.layouts.get(name) == "broadcast" and family.may_repeat_rows(name):
                 values = np.broadcast_to(values[:1], shape)
