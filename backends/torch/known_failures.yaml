@@ -45,6 +45,14 @@
   when: padding_mode != "zeros" and max(L) > (2048 if dtype == "float16" else 256)
   reason: The last position of a long axis is rounded up in 16 bits, so memory past the end is read and written.
 
+- op: grid_sample2d
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: value
+  when: (largest(grid) + 1) / 2 * max(L) >= 2147483647
+  elements: wrong[n, c, *i] += any(abs(position) >= 2147483647)
+  reason: In bfloat16 a position past 2^31 wraps around in an int, and can land inside the image.
+
 - op: [decomposed_conv_transpose2d, separable_conv_transpose2d]
   backend: torch:cpu
   observed: poison
@@ -85,7 +93,7 @@
   kind: value
   tensor: dweight
   when: >
-    groups > 1 and groups == weight.shape[0] and weight.shape[1] == 1 and any(dilation > 1)
+    groups > 1 and groups == C and any(dilation > 1)
     and (layout(x) != "contiguous" or layout(weight) != "contiguous")
   observed: finite
   reason: The weight gradient of a dilated depthwise convolution reads the wrong rows of wide channels-last data.
