@@ -91,3 +91,11 @@ def test_a_tie_behind_an_affine_grid_is_judged_only_if_its_step_is_exact(size, i
     theta = [[[1, 0, 1 - (2 * column + 1) / size], [0, 0, 0]]]
     case = make("spatial_transform2d", x=[[[[1, 2]]]], theta=theta, size=(1, size), mode="nearest")
     assert np.isfinite(case.outputs["y"].bound[0, 0, 0, column]) == is_judged
+
+
+@pytest.mark.parametrize(("scale", "is_judged"), [(0.3, False), (0.25, True)])
+def test_a_box_of_no_height_is_judged_only_if_its_corners_scale_exactly(scale, is_judged):
+    # Fused into one operation, 7 * 0.3 - round(7 * 0.3) is not 0, and its ceiling gives one row of samples.
+    options = {"output_size": 1, "spatial_scale": scale, "aligned": True}
+    case = make("roi_align", x=np.ones((1, 1, 4, 4)), rois=[[0, 0, 7, 2, 7]], **options)
+    assert np.isfinite(case.outputs["y"].bound).all() == is_judged

@@ -47,7 +47,7 @@ scratch: R * C * prod(output_size * sampling_ratio if sampling_ratio else max(L,
 indices: {r: R, c: C, i: output_size}
 forward: |
   image = floor(rois[r, 0])
-  size = (rois[r, 4 - axis] - rois[r, 2 - axis]) * spatial_scale
+  size = rois[r, 4 - axis] * spatial_scale - rois[r, 2 - axis] * spatial_scale
   start = rois[r, 2 - axis] * spatial_scale - 0.5 + gamma * size * offset[r, 1 - axis, *i]
   m = sampling_ratio + 0 * axis if sampling_ratio else ceil(size / output_size)
   pitch = size * (1 / output_size) * (1 / m)

@@ -49,7 +49,8 @@ indices: {r: R, c: C, i: output_size}
 forward: |
   image = floor(rois[r, 0])
   start = rois[r, 2 - axis] * spatial_scale - aligned / 2
-  extent = (rois[r, 4 - axis] - rois[r, 2 - axis]) * spatial_scale
+  # Each corner is scaled by itself, so equal corners may end up a rounding error apart.
+  extent = rois[r, 4 - axis] * spatial_scale - rois[r, 2 - axis] * spatial_scale
   size = extent if aligned else max(extent, 1)
   m = sampling_ratio + 0 * axis if sampling_ratio else ceil(size / output_size)
   # Reciprocals, because a sample is only certain to lie on a cut-off where those are exact.
