@@ -117,7 +117,8 @@ class Backend:
             requires_gradients=self._setting("GRADIENTS", bool, False),
             is_emulated=self._setting("EMULATED", bool, False),
             has_dtype_hook=hasattr(self.module, "ON_DTYPE"),
-            forkable_imports=tuple(name for name in _FORKABLE if name in sys.modules),
+            forkable_imports=tuple(name for name in _FORKABLE if name in sys.modules)
+            + ("ml_dtypes",) * ("bfloat16" in dtype_names(dtypes)),
             versions=identity.library_versions(self.module),
         )
 

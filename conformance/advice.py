@@ -1,17 +1,20 @@
 """Tells imprecise from wrong: finds a weaker arithmetic that a backend may declare and that its failures fit."""
 
+import ast
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from convspec.conformance.case import Case
+from convspec.conformance.data import Recipe
 from convspec.conformance.faults import Fault
 from convspec.conformance.judge import MOST_UNJUDGED, Failure, unjudged_share
-from convspec.conformance.sizing import longest_axis
+from convspec.conformance.sizing import cost, longest_axis
 from convspec.conformance.solver import declared, slots
 from convspec.conformance.trial import Trial
 from convspec.spec.operator import Operator
@@ -20,9 +23,11 @@ from convspec.spec.real import largest
 
 # Failures that are all left unjudged fit anything, so at least this share of them must still be judged.
 _LEAST_JUDGED = 0.25
-_CONTROLS = 12
-# Every type holds the whole numbers up to twice this.
-_EXACT_UP_TO = 128
+# A lost term is 0 in five cases of nine, and so shows in 20 all but surely.
+_CONTROLS = 20
+_WHOLE_WITHIN = 1e-3
+# In units of `cost`. A sum of so many random signs stays below 256, up to which every type holds the whole numbers.
+_SHORT_ENOUGH = 5000
 
 Run = Callable[[Case], tuple[Trial, list[Failure]] | None]
 """Runs a case, and gives its trial and the failures that no known failure covers. None once the allowance is spent."""
@@ -43,7 +48,9 @@ def _weaker(operator: Operator, precision: Precision) -> Iterator[Weaker]:
         yield Weaker(replace(precision, narrow_unit=PRECISIONS["tf32"].narrow_unit), advice)
     has_tiles = any(declared(operator, name).role == "kernel" for name, _ in slots(operator))
     tried = {precision}
-    for parts in ([SUMS], [POSITIONS], [POSITIONS, SUMS], *[[TRANSFORMS], [SUMS, TRANSFORMS]] * has_tiles):
+    positions = [[POSITIONS], [POSITIONS, SUMS]] if _has_positions(operator) else []
+    transforms = [[TRANSFORMS], [SUMS, TRANSFORMS]] if has_tiles else []
+    for parts in ([SUMS], *positions, *transforms):
         if (lowered := precision.lowered(precision.low.union(parts))) not in tried:
             tried.add(lowered)
             names = sorted(lowered.low)
@@ -52,6 +59,16 @@ def _weaker(operator: Operator, precision: Precision) -> Iterator[Weaker]:
                 lowered,
                 f"the error fits {' and '.join(names)} held in {precision.name}; declare {line} if that is meant",
             )
+
+
+def _has_positions(operator: Operator) -> bool:
+    """Whether it is given positions, or works out fractions of its own."""
+    family = operator.family
+    formulas = [family.forward, *(helper.body for helper in family.helpers_used.values())]
+    nodes = (node for formula in formulas for statement in formula.statements for node in ast.walk(statement))
+    is_given = any(operator.spec.inputs[name].type == "float" for name in family.draws)
+    divides = any(isinstance(node, ast.Div) for node in nodes)
+    return is_given or divides or any(map(_has_positions, operator.callees(family.forward)))
 
 
 def advise(faults: Sequence[Fault], run: Run) -> None:
@@ -83,8 +100,9 @@ def _fits(fault: Fault, precision: Precision, run: Run) -> bool:
         if outcome is None or tensor not in outcome[0].observed or any(f.tensor == tensor for f in outcome[1]):
             return False
         judged += unjudged_share(outcome[0].observed[str(tensor)][0]) <= MOST_UNJUDGED
+    is_judged = judged >= _LEAST_JUDGED * len(cases) > 0
     # A position that is rounded may pick another pixel, which is a whole number's difference too.
-    return judged >= _LEAST_JUDGED * len(cases) and (POSITIONS in precision.low or not _loses_terms(fault, run))
+    return is_judged if POSITIONS in precision.low else not _loses_terms(fault, run, is_judged)
 
 
 def _farthest(case: Case) -> float:
@@ -93,15 +111,18 @@ def _farthest(case: Case) -> float:
     return max([1, *drawn]) * longest_axis(case.call)
 
 
-def _loses_terms(fault: Fault, run: Run) -> bool:
+def _loses_terms(fault: Fault, run: Run, is_judged: bool) -> bool:
     """A term lost from a long sum fits a wide bound too. But on -1, 0 and 1, no rounding errs by a whole number."""
-    for member in fault.members[:: len(fault.members) // _CONTROLS + 1]:
-        outcome = run(replace(member.recipe, values="signs", positions="lattice").build(fault.case.precision))
+    recipes = [Recipe(fault.case.call, layouts=fault.case.wished_layouts), *(member.recipe for member in fault.members)]
+    recipes = [recipe for recipe in recipes if cost(recipe.call) <= _SHORT_ENOUGH]
+    for seed, recipe in zip(range(_CONTROLS), cycle(recipes)):
+        outcome = run(replace(recipe, values="signs", positions="lattice", seed=seed).build(fault.case.precision))
         if outcome is None:
             return True
         for failure in (failure for failure in outcome[1] if failure.signature == fault.failure.signature):
             expected, observed = outcome[0].observed[str(failure.tensor)]
             errors = observed.astype(float) - expected.value
-            if np.abs(expected.value).max() <= _EXACT_UP_TO and np.allclose(errors, np.rint(errors), 0, 1e-3):
+            if np.rint(errors).any() and np.allclose(errors, np.rint(errors), 0, _WHOLE_WITHIN, equal_nan=True):
                 return True
-    return False
+    # With no case to try, the wider bound is the only evidence.
+    return not (recipes or is_judged)

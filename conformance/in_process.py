@@ -38,7 +38,7 @@ class InProcess:
             raise ConvspecError(f"{self.backend}: {reply.detail}")
         return reply
 
-    def reset(self) -> None:
+    def reset(self, simplest: Request | None = None) -> None:
         pass
 
     def stop(self) -> int:

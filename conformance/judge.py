@@ -21,6 +21,8 @@ MOST_UNJUDGED = 0.5
 _MOST_CELLS = 24
 # With fewer different right values than this, a result could be constant or mirrored by chance.
 _TELLING_VALUES = 6
+# bfloat16 loses what is added to a number 256 times as large.
+_SWAMPING = 100
 
 
 @dataclass(frozen=True)
@@ -189,7 +191,9 @@ def _symptoms(expected: Expected, observed: Array, wrong: Array) -> frozenset[Sy
     is_clear = np.abs(expected.value) > 4 * (expected.bound + expected.slack)
     if np.unique(expected.value[is_clear][:1000]).size >= _TELLING_VALUES:
         # Zeros are left to `finite`, because a kernel that drops work leaves nothing else in some cases.
-        if observed.flat[0] != 0 and (observed == observed.flat[0]).all():
+        # So is a number that is large enough to swamp the right values when it is added to them.
+        is_in_range = 0 < abs(observed.flat[0]) < _SWAMPING * np.abs(expected.value[is_clear]).max()
+        if is_in_range and (observed == observed.flat[0]).all():
             return frozenset(["constant"])
         axes = [None, (-2, -1)[-observed.ndim :], *range(observed.ndim)]
         mirrors = [-observed, *(np.flip(observed, axis) for axis in axes)]

@@ -100,7 +100,8 @@ class KnownFailure:
             return False
         if entry.observed and (failure.kind == "value" or not entry.kind):
             symptoms = failure.spread.symptoms if failure.spread else {"finite" if failure.element else None}
-            if not symptoms <= {"nan" if word == "poison" else word for word in entry.observed}:
+            has_poison = "poison" in entry.observed and not case.has_zeroed_heap
+            if not symptoms <= {*entry.observed, *["nan"] * has_poison}:
                 return False
         if not (result := self.listed and self.listed.get(case.digest)):
             return True
@@ -111,7 +112,12 @@ class KnownFailure:
     def control(self, case: Case, failure: Failure) -> Case | None:
         """The case without what sets the fault off, where the entry says what that is. The backend must pass it."""
         control = case
-        if "poison" in self.entry.observed and failure.spread and "nan" in failure.spread.symptoms:
+        if (
+            "poison" in self.entry.observed
+            and failure.spread
+            and "nan" in failure.spread.symptoms
+            and not case.has_zeroed_heap
+        ):
             control = control.unpoisoned()
         if self.entry.demand == ["exact"]:
             control = replace(control, demand="conform")
@@ -130,7 +136,12 @@ def excuse_for(
             continue
         if (control := entry.control(sample or case, failure)) is None:
             return entry
-        others = [other for other in known if other is not entry]
+        # Without its poison, memory that was never written is still wrong, and the same entry may allow for that.
+        is_unpoisoned = control.has_zeroed_heap and not case.has_zeroed_heap
+        others = [other for other in known if other is not entry or is_unpoisoned]
+        if is_unpoisoned:
+            # A library may keep scratch memory from call to call, with the poison in it.
+            subject.worker.stop()
         trial = subject.run(control, with_gradients=bool(failure.wanted))
         # A crash in the control is no sign that the values are right.
         left = [again for again in trial.failures if again.tensor == failure.tensor or again.kind != "value"]

@@ -23,6 +23,8 @@ Probe = Callable[[Call, float], Trial]
 # In units of `cost`. A large case always gets a ladder, in case it takes quadratic memory. A small one never does.
 _LARGE = 30_000
 _SMALL = 64
+# Nor does an ordinary one, before any call has been timed.
+_ORDINARY = 6_000
 # A kernel may loop over one axis only, so a case can take this many times what its size predicts.
 _SURPRISE = 30
 # The scheduler adds this much to any call.
@@ -125,7 +127,9 @@ class Pace:
 
     def is_safe(self, call: Call, seconds: float) -> bool:
         size, overhead = cost(call), self._overhead if self.slowest > _JITTER_SECONDS else _JITTER_SECONDS
-        if size <= _SMALL or size > _LARGE or not self._finished:
+        if not self._finished:
+            return size <= _ORDINARY
+        if size <= _SMALL or size > _LARGE:
             return size <= _SMALL
         excess = sum(max(timed.seconds - overhead, 0) for timed in self._finished)
         return _SURPRISE * size * excess / sum(timed.cost for timed in self._finished) <= seconds

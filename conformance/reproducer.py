@@ -1,9 +1,11 @@
 """Finds the plainest script that shows a failure, by running each as a user would."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,11 +13,11 @@ from math import ceil, isfinite
 from typing import NamedTuple
 
 from convspec.conformance.case import Case
-from convspec.conformance.judge import Failure
+from convspec.conformance.judge import Failure, Kind
 from convspec.conformance.protocol import Request
 from convspec.conformance.scripts import Setup, write_script
 from convspec.conformance.subject import Subject
-from convspec.conformance.worker import NO_TELEMETRY
+from convspec.conformance.worker import NO_MALLOC_CACHE, NO_TELEMETRY
 
 # Python takes seconds to compile more, and nobody is shown such a script.
 _LONGEST_RUN = 1_000_000
@@ -23,14 +25,16 @@ _LONGEST_RUN = 1_000_000
 _SHORTEST_HANG = 3
 # A failure that came back twice may still come only now and then.
 _SECOND_TRIES = 30
-_FAILED_ASSERTION = 3
-_RUNNER = f"""
-import resource, sys
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-try:
-    exec(sys.stdin.buffer.read(), {{"__name__": "__main__"}})
-except AssertionError:
-    sys.exit({_FAILED_ASSERTION})
+# The end of what a script prints, which holds its traceback.
+_TELLING_BYTES = 20_000
+# Linux takes no longer argument.
+_LONGEST_ARGUMENT = 100_000
+_WITHOUT_SMALL_BLOCK_CACHE = """\
+import os, sys
+script = r'''
+{script}'''
+# glibc hands out blocks from its cache as they were left. Only a new process can be told to have no cache.
+os.execve(sys.executable, [sys.executable, "-c", script], os.environ | {environment!r})
 """
 
 
@@ -53,7 +57,7 @@ class Script(NamedTuple):
 
 
 def _scripts(subject: Subject, scene: Scene) -> Iterator[str]:
-    """The plainest that may do, and then one that sets up all that the worker does."""
+    """The plainest that may do, and then those that set up all that the worker does."""
     case, failure, worker = scene.case, scene.failure, subject.worker
     before = list(scene.earlier)
     if before and failure.wanted and not case.backward_first:
@@ -69,7 +73,9 @@ def _scripts(subject: Subject, scene: Scene) -> Iterator[str]:
     if failure.wanted and not before:
         before.append(subject.request(case))
     setup = replace(setup, has_margins=True, has_poisoned_heap=True, tries=max(scene.tries, _SECOND_TRIES))
-    yield write_script(subject.description, case, request, failure, before, setup)
+    yield (script := write_script(subject.description, case, request, failure, before, setup))
+    if is_not_finite and len(script) < _LONGEST_ARGUMENT and "'''" not in script:
+        yield _WITHOUT_SMALL_BLOCK_CACHE.format(script=script, environment=NO_MALLOC_CACHE)
 
 
 def plain_script(subject: Subject, scene: Scene) -> Script:
@@ -81,31 +87,33 @@ def tested_script(subject: Subject, scene: Scene, seconds: float) -> Script:
     for text in _scripts(subject, scene):
         if len(text) > _LONGEST_RUN:
             return Script(text)
-        code = _exit_code(text, seconds + subject.worker.longest_start)
-        if code is None:
-            return Script(text)
-        if code == _FAILED_ASSERTION or (
-            code != 0 and scene.failure.kind in ("exception", "crash", "timeout", "missing")
-        ):
-            return Script(text, True)
+        if (failed := _fails(text, scene.failure.kind, seconds + subject.worker.longest_start)) is not False:
+            return Script(text, failed)
     return Script(text, False)
 
 
-def _exit_code(script: str, seconds: float) -> int | None:
-    """None if it took too long."""
-    with subprocess.Popen(
-        [sys.executable, "-c", _RUNNER],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env=NO_TELEMETRY | dict(os.environ),
-        start_new_session=True,
-    ) as process:
+def _fails(script: str, kind: Kind, seconds: float) -> bool | None:
+    """None if it takes too long. A wrong result must fail the script's assertion, and not something before it."""
+    is_asserted = kind not in ("exception", "crash", "timeout", "missing")
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(
+            [sys.executable, "-"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=errors if is_asserted else subprocess.DEVNULL,
+            env=NO_TELEMETRY | dict(os.environ),
+            start_new_session=True,
+        ) as process,
+    ):
         try:
+            with suppress(AttributeError, OSError):  # Only Linux can keep another process from dumping core.
+                resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
             process.communicate(script.encode(), seconds)
-            return process.returncode
         except subprocess.TimeoutExpired:
             return None
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
+        errors.seek(max(errors.seek(0, os.SEEK_END) - _TELLING_BYTES, 0))
+        return process.returncode != 0 and (not is_asserted or b"AssertionError" in errors.read())

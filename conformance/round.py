@@ -15,7 +15,8 @@ from convspec.conformance.landmarks import Sighting
 from convspec.conformance.laws import check_laws
 from convspec.conformance.plan import planned
 from convspec.conformance.report import Agreement, Report, Result
-from convspec.conformance.sizing import cost
+from convspec.conformance.sizing import cost, least_cost
+from convspec.conformance.solver import solve
 from convspec.conformance.strict import strict_cases
 from convspec.conformance.tally import Tally
 from convspec.conformance.trial import Trial
@@ -55,7 +56,8 @@ class Round:
     def run(self, advance: Callable[[float], None]) -> None:
         start = monotonic()
         for tally in self.tallies:
-            tally.subject.worker.reset()
+            call = solve(tally.domain, {}) if least_cost(tally.domain) else None
+            tally.subject.worker.reset(tally.subject.request(Recipe(call).build(tally.precision)) if call else None)
         for number, (domain, owners) in enumerate(self.owners.items()):
             recipes = self.plan(domain)
             while any(tally.wants_cases or tally.postponed for tally in owners):

@@ -32,12 +32,9 @@ def strided(name, values, strides, offset, margin):
 _POISON = """\
 def poison_heap(sizes):
     # Memory that the kernel allocates, and reads before writing it, will hold NaN.
-    libc = ctypes.CDLL(None)
     blocks = [{block} for size in sizes]
-    for size in list(range(8, 1040, 16)) * 7:
-        libc.malloc(size)  # empties glibc's cache of small blocks, which it would hand out unfilled
     del blocks
-    getattr(libc, "mallopt", max)(-6, 0x100)  # M_PERTURB
+    getattr(ctypes.CDLL(None), "mallopt", max)(-6, 0x100)  # M_PERTURB
 """
 _TORCH_VIEW = "memory.as_strided(values.shape, strides, start)"
 _NUMPY_VIEW = "{xp}.lib.stride_tricks.as_strided(memory[start:], values.shape, [s * memory.itemsize for s in strides])"

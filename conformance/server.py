@@ -45,7 +45,7 @@ def serve(channel: Connection) -> None:
     sys.argv[:] = [name]
     try:
         backend = Backend(name)
-        channel.send(backend.describe(families))
+        channel.send(families and backend.describe(families))
     except ConvspecError as error:
         channel.send(Reply("mistake", str(error)))
         return

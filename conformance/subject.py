@@ -189,7 +189,7 @@ class Subject:
         self.judge(case, request, reply, trial)
         if reply.kind == "ok" and operator not in self.backward_keywords:
             self.differentiated.add((operator, case.precision.name))
-            if case.trained != case.differentiable:
+            if case.trained != case.differentiable and not any(failure.wanted for failure in trial.failures):
                 self.judge(case, *self._call(case, case.trained, timeout), trial)
 
     def judge(self, case: Case, request: Request, reply: Reply, trial: Trial) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from math import sqrt
 
 from convspec.conformance.case import Case
 from convspec.conformance.data import Recipe
@@ -228,8 +229,10 @@ class Tally:
         evidence = self.evidence
         if self.precision.low and evidence.telling >= evidence.returned * _LEAST_SHARE:
             return None
-        for name, share in evidence.unjudged.items() if evidence.returned >= _FEWEST_WITHIN_BUDGET else ():
-            if share > MOST_UNJUDGED:
+        # A mean of n shares strays by under 1 / sqrt(n), and a short run must not lose its verdict by chance.
+        margin = 1 / sqrt(max(evidence.returned, 1))
+        for name, share in evidence.unjudged.items():
+            if share > MOST_UNJUDGED + margin:
                 return f"{percent(share)} of {name} is unjudged"
         return None
 

@@ -1,5 +1,6 @@
 """The checker's handle on a backend that runs in another process."""
 
+import fcntl
 import os
 import signal
 import socket
@@ -27,11 +28,12 @@ _MOST_OUTPUT_BYTES = 1_000_000
 _TRIM_SECONDS = 0.05
 _REMEMBERED_CALLS = 1500
 _REMEMBERED_BYTES = 50_000_000
+# Blocks from malloc's per-thread cache would escape being filled with NaN.
+NO_MALLOC_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 _ENVIRONMENT = {
     # Threads that spin while they wait can turn a second's work into a timeout on a busy machine.
     "OMP_WAIT_POLICY": "PASSIVE",
-    # Blocks from malloc's per-thread cache would escape being filled with NaN.
-    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",
+    **NO_MALLOC_CACHE,
 }
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 # Importing may build an extension.
@@ -39,8 +41,8 @@ _IMPORT_TIMEOUTS = 10
 _SHORTEST_IMPORT_TIMEOUT = 60
 COMPILING_TIMEOUTS = 4
 """A call may take this many timeouts if it is quick the next time, as one that compiles is."""
-# Each costs an import, and a backend that always raises would go on for ever.
-_MOST_BLIND_RESTARTS = 5
+# While no call has returned, one exception in so many gets a fresh process, in case it is only this one that is broken.
+_EXCEPTIONS_PER_RESTART = 10
 
 
 def core_count() -> int:
@@ -61,7 +63,7 @@ class Caller(Protocol):
 
     def call(self, request: Message, timeout: float | None = ..., meanwhile: Callable[[], object] = ...) -> Reply: ...
 
-    def reset(self) -> None: ...
+    def reset(self, simplest: Request | None = ...) -> None: ...
 
     def stop(self) -> int: ...
 
@@ -79,7 +81,8 @@ class Worker:
         self._called: set[tuple[str, bool]] = set()
         self._canary: Request | None = None
         """The smallest call that has returned. If it raises now, the process is beyond use."""
-        self._blind_restarts = 0
+        self._untried_canary: Request | None = None
+        self._exceptions = 0
         self._has_worked = False
         self._longest_import = 0.0
         self.history: deque[Request] = deque()
@@ -88,6 +91,8 @@ class Worker:
         self._warm_imports: list[str] = []
         self._channel: Connection | None = None
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        # The worker then writes at the end, wherever that is after the file has been emptied.
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
         self._carrier, theirs = socket.socketpair()
         self._control = Connection(os.dup(self._carrier.fileno()))
         threads = {"OMP_NUM_THREADS": str(max(core_count() // jobs, 1))} if jobs > 1 else {}
@@ -109,6 +114,14 @@ class Worker:
         return self._longest_import + 2 * self.setup_seconds
 
     def start(self) -> Description:
+        description = self._spawn(self._families)
+        assert isinstance(description, Description)
+        if sys.platform == "linux":
+            self._warm_imports = ["convspec.conformance.server", *description.forkable_imports]
+        return description
+
+    def _spawn(self, families: dict[str, str] | None = None) -> Description | None:
+        """Only the first process is asked to describe the backend."""
         began = monotonic()
         ours, theirs = socket.socketpair()
         with theirs:
@@ -116,15 +129,14 @@ class Worker:
             sendfds(self._carrier, [theirs.fileno()])
         self._channel = Connection(ours.detach())
         timeout = max(self.timeout * _IMPORT_TIMEOUTS, _SHORTEST_IMPORT_TIMEOUT)
-        answer = self._exchange((self.backend, self._families, [*sys.path, str(Path.cwd())]), timeout)
+        answer: Description | Reply | None = self._exchange(
+            (self.backend, families, [*sys.path, str(Path.cwd())]), timeout
+        )
         if isinstance(answer, Reply):
             problem = answer.detail
             if answer.kind != "mistake":
                 problem = f"while being imported, it {answer.detail}\n{self._captured()}".rstrip()
             raise ConvspecError(f"{self.backend}: {problem}")
-        assert isinstance(answer, Description)
-        if sys.platform == "linux":
-            self._warm_imports = ["convspec.conformance.server", *answer.forkable_imports]
         self.start_up_seconds += monotonic() - began
         self._longest_import = max(self._longest_import, monotonic() - began)
         return answer
@@ -132,7 +144,7 @@ class Worker:
     def call(self, request: Message, timeout: float | None = None, meanwhile: Callable[[], object] = object) -> Reply:
         """Without a timeout of its own, the call gets the usual one, and more if it turns out to be compiling."""
         if self._channel is None:
-            self.start()
+            self._spawn()
         self._output.truncate(0)
         self._has_worked = True
         if isinstance(request, Request):
@@ -173,11 +185,24 @@ class Worker:
     def _is_beyond_use(self) -> bool:
         """After some errors every call fails, whatever the array library says about its device."""
         if self._canary:
-            return bool(self._exchange(self._canary, self.timeout).kind != "ok")
-        if self._blind_restarts < _MOST_BLIND_RESTARTS:
-            self._blind_restarts += 1
+            return not self._returns(self._canary)
+        self._exceptions += 1
+        if simplest := self._untried_canary:
+            self._untried_canary = None
+            if self._returns(simplest):
+                return False
+            self.stop()
+            self._spawn()
+            return self._returns(simplest)
+        if self._exceptions % _EXCEPTIONS_PER_RESTART == 1:
             self.stop()
         return False
+
+    def _returns(self, request: Request) -> bool:
+        self._has_worked = True
+        has_returned = bool(self._exchange(request, COMPILING_TIMEOUTS * self.timeout).kind == "ok")
+        self._canary = self._canary or (request if has_returned else None)
+        return has_returned
 
     def _remember(self, request: Request) -> None:
         self.history.append(request)
@@ -217,11 +242,15 @@ class Worker:
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))
         return self._output.read(_KEPT_OUTPUT_BYTES).decode(errors="replace")
 
-    def reset(self) -> None:
-        """Forgets all earlier calls, so that what follows goes as it would in a run of its own."""
+    def reset(self, simplest: Request | None = None) -> None:
+        """Forgets all earlier calls, so that what follows goes as it would in a run of its own.
+
+        The simplest call serves as the canary, if the backend raises before any other has returned.
+        """
         if self._has_worked:
             self.stop()
-        self._canary, self._blind_restarts, self.setup_seconds = None, 0, 0.0
+        self._canary, self._untried_canary = None, simplest
+        self._exceptions, self.setup_seconds = 0, 0.0
 
     def stop(self) -> int:
         """Ends the current process, if any, and returns its exit code. The next call starts a fresh one."""

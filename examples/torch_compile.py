@@ -1,7 +1,6 @@
-"""torch.compile's kernels, forward and backward: convspec check examples/torch_compile.py --cases 10 --timeout 300
+"""torch.compile's kernels, forward and backward: convspec check examples/torch_compile.py --budget 5m
 
-Past its recompile limit, torch.compile falls back to eager mode without an error, and a check would then say nothing
-about compiled code. So each call is compiled afresh, which takes seconds, and fails unless the compiled graph ran.
+convspec keeps torch.compile from going eager after a few shapes, so each case is compiled, which takes seconds.
 """
 
 from collections.abc import Callable
@@ -32,9 +31,9 @@ def counting_inductor(graph: Any, example_inputs: Any) -> Callable[..., Any]:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*tensors: Any, **keywords: Any) -> Any:
-        torch.compiler.reset()
         before = graph_runs
         result = torch.compile(function, backend=counting_inductor, fullgraph=True, dynamic=False)(*tensors, **keywords)
+        # The environment can still switch compilation off, as TORCHDYNAMO_DISABLE does.
         if graph_runs == before:
             raise RuntimeError("torch.compile fell back to eager mode")
         return result

@@ -33,12 +33,58 @@ def test_a_kernel_that_is_wrong_only_at_full_size_gets_no_figure(backend, errors
     assert [timing.status for timing in report.timings] == ["wrong"]
 
 
-def test_a_very_slow_kernel_is_cut_off(backend):
+@pytest.mark.parametrize(
+    ("seconds", "status", "code"), [("x.size * 1e-6", "too slow", 0), ("600 * (x.size > 2e6)", "wrong", 1)]
+)
+def test_a_slow_kernel_is_cut_off_and_a_deadlock_fails(backend, seconds, status, code):
     path = backend(
-        "def conv1d(x, w, stride): return time.sleep(600 * (x.size > 4e5)) or right.conv1d(x, w, stride=stride)"
+        f"def depth_to_space(x, **options): return time.sleep({seconds}) or right.depth_to_space(x, **options)"
     )
-    report = check(path, cases=2, timeout=2, bench=True)
-    assert report.ok and [(timing.status, timing.seconds) for timing in report.timings] == [("too slow", None)]
+    report = check(path, cases=2, timeout=0.5, bench=True)
+    assert report.exit_code == code and [(t.status, t.seconds) for t in report.timings] == [(status, None)]
+
+
+KEEPING = """
+    kept = {{}}
+    def max_pool2d(x, **options):
+        key = {key}
+        if x.size < 1e5 or key not in kept:
+            time.sleep(0.02 * (x.size > 1e5))
+            kept[key] = right.max_pool2d(x, **options)
+        return kept[key]
+"""
+
+
+def test_a_kept_result_gets_no_figure(backend):
+    by_shape, by_content = (backend(KEEPING.format(key=key)) for key in ("x.shape", "hash(x[0, 0].tobytes())"))
+    assert [timing.status for timing in check(by_shape, cases=2, bench=True).timings] == ["wrong"]
+    assert check(by_content, cases=2, bench=True).timings[0].seconds >= 0.02
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward"),
+    [
+        ("y[2, 5, 7] = 0", ""),
+        ("", "g['x'][2] *= 2"),
+        (
+            "",
+            "g['weight'] -= right.conv1d_backward(grad[2:3], x[2:3], w, **options)['weight']",
+        ),
+    ],
+)
+def test_a_kernel_that_is_wrong_in_one_item_gets_no_figure(backend, forward, backward):
+    path = backend(f"""
+        def conv1d(x, w, **options):
+            y = right.conv1d(x, w, **options)
+            if x.size > 1e5 and len(x) > 3: {forward or "pass"}
+            return y
+        def conv1d_backward(grad, x, w, **options):
+            g = right.conv1d_backward(grad, x, w, **options)
+            if x.size > 1e5 and len(x) > 3: {backward or "pass"}
+            return g
+    """)
+    report = bench(path, cases=2)
+    assert report.exit_code == 1 and {timing.status for timing in report.timings} == {"wrong"}
 
 
 @pytest.mark.parametrize("operator", built_in().values(), ids=built_in())

@@ -21,10 +21,10 @@ def test_named_keywords_are_always_passed(backend):
     assert result.not_exercised[0].startswith("padding, dilation, groups, padding_mode:")
 
 
-def test_misspelt_names_are_pointed_out(backend):
-    path = backend("DTYPE = ['float16']\ndef conv1d(x, w, strides=1, tile=8): return right.conv1d(x, w)")
+def test_a_misspelt_parameter_is_pointed_out(backend):
+    path = backend("def conv1d(x, w, strides=1, tile=8): return right.conv1d(x, w)")
     notes = check(path, cases=1).backends[0].notes
-    assert notes == ["Should DTYPE be named DTYPES?", "Should strides be named stride?"]
+    assert notes == ["Should strides be named stride?"]
 
 
 def test_kwargs_names_every_keyword(backend):

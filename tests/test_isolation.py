@@ -69,7 +69,7 @@ def is_running(pid):
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_run_leaves_a_partial_report_and_no_process(backend, command, tmp_path, sent, jobs):
     pids, report = tmp_path / "pids", tmp_path / "report.json"
     path = backend(f"""
@@ -87,7 +87,7 @@ def test_an_interrupted_run_leaves_a_partial_report_and_no_process(backend, comm
         stdout=subprocess.PIPE,
         text=True,
         # A shell starts background commands with Ctrl-C ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: [signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGHUP)],
     )
     wait_until(lambda: pids.exists() and pids.read_text())
     os.kill(process.pid, sent)

@@ -56,10 +56,65 @@ def test_an_empty_file_excuses_nothing(run):
         ("- op: conv1d\n  reason: r\n  tensor: dweights", ":3: no result is named 'dweights'. Did you mean 'dweight'?"),
         ("- op: conv1d\n  reason: r\n  when: layout(x) == 'channel_last'", ":3: that can never be 'channel_last'"),
         ("- op: conv1d\n  reason: r\n  when: dtype in ('fp32',)", ":3: that can never be 'fp32'"),
-        ("- op: conv1d\n  reason: r\n  dtype: fp32", ":3: unknown dtype 'fp32'"),
+        ("- op: conv1d\n  reason: r\n  dtype: fp23", ":3: unknown dtype 'fp23'"),
+        ("- op: conv1d\n  reason: r\n  cases: all", ":3: 'all' is not a case"),
+        ("- op: conv1d\n  reason: r\n  elements: wrong[m] += 1", ":3: unknown name 'm'"),
     ],
 )
 def test_a_mistake_names_its_line(run, text, message):
     with pytest.raises(ConvspecError) as error:
         run(text)
     assert f"known.yaml{message}" in str(error.value)
+
+
+CRASHING = """
+    def conv1d(x, w, stride):
+        if {crashes}:
+            os.abort()
+        return right.conv1d(x, w, stride=stride) + ({wrong})
+"""
+
+
+@pytest.fixture
+def with_known_crash(backend, tmp_path):
+    (tmp_path / "known.yaml").write_text("- {op: conv1d, kind: crash, reason: r}")
+    return lambda source: check(backend(source), known=tmp_path / "known.yaml", cases=30)
+
+
+def test_the_cases_that_a_known_crash_covers_are_still_judged(with_known_crash):
+    assert with_known_crash(CRASHING.format(crashes="x.size < 9", wrong=0)).ok
+    assert with_known_crash(CRASHING.format(crashes="x.size < 9", wrong="stride[0] > 1")).exit_code == 1
+
+
+def test_a_known_crash_does_not_waive_the_fewest_cases(with_known_crash):
+    assert with_known_crash(CRASHING.format(crashes=True, wrong=0)).exit_code == 2
+
+
+def test_a_known_crash_does_not_clear_a_stale_cache(with_known_crash):
+    source = "cache = {}\ndef conv1d(x, w): return right.conv1d(x, cache.setdefault(w.shape, w.copy()))"
+    assert with_known_crash(source).exit_code == 1
+
+
+def test_gradients_are_judged_behind_a_known_wrong_output(backend, tmp_path):
+    (tmp_path / "known.yaml").write_text("- {op: conv1d, tensor: y, reason: r}")
+    path = backend("def conv1d(x, w): return right.conv1d(x, w) + 1\ndef conv1d_backward(g, x, w): return {'x': -x}")
+    findings = check(path, known=tmp_path / "known.yaml", cases=5).results[0].findings
+    assert [finding.tensor for finding in findings if finding.known is None] == ["dx"]
+
+
+@pytest.mark.parametrize(
+    ("narrowing", "covered", "other"),
+    [
+        ("elements: 'wrong[n, g*Co + o, *i] += i[0] == 0'", "y[..., 0] += 1", "y[..., :2] += 1"),
+        ("observed: poison", "y += 0 * np.empty_like(y)", "y *= np.nan"),
+        ("observed: nan", "y[..., 0] = np.nan", "y += 1; y[..., 0] = np.nan"),
+        ("raises: KeyError", "len(x) > 1 and {}[0]", "len(x) > 1 and [][0]"),
+    ],
+)
+def test_an_entry_covers_only_the_fault_that_it_describes(backend, tmp_path, narrowing, covered, other):
+    (tmp_path / "known.yaml").write_text(f"- {{op: conv1d, reason: r, {narrowing}}}")
+    paths = [backend(f"def conv1d(x, w):\n y = right.conv1d(x, w)\n {fault}\n return y") for fault in (covered, other)]
+    assert [check(path, known=tmp_path / "known.yaml", cases=12).results[0].status for path in paths] == [
+        "known",
+        "fail",
+    ]

@@ -140,7 +140,7 @@ def test_work_is_counted_from_the_formula():
     [
         "spec.errors",
         "spec.functions",
-        "conformance.reproducer",
+        "conformance.scripts",
         "conformance.settings",
         "conformance.diagnosis",
         "spec.text",

@@ -1,0 +1,112 @@
+"""Gross faults, planted behind each built-in known failure and LOW_PRECISION line, are all reported.
+
+The faults go into the NumPy backend's results, so that they show on every processor, and only into the cases and the
+tensors that the excuse covers.
+"""
+
+import ast
+from dataclasses import replace
+from functools import cache
+from itertools import islice, product
+from random import Random
+
+import numpy as np
+import pytest
+
+from convspec.backends.torch import LOW_PRECISION
+from convspec.conformance.domain import Domain
+from convspec.conformance.drafting import ordinary, small
+from convspec.conformance.in_process import InProcess
+from convspec.conformance.known import built_in_file, excuse_for, read_known_failures
+from convspec.conformance.subject import Subject
+from convspec.spec.catalog import built_in, select
+from convspec.spec.precision import PRECISIONS
+
+FAULTS = {
+    "a constant": lambda values: np.full_like(values, 7),
+    "NaN": lambda values: np.full_like(values, np.nan if values.dtype.kind != "i" else -1),
+    "a flip": lambda values: values[..., ::-1] if values.shape[-1] > 1 else np.flip(values),
+}
+KNOWN = {
+    name: read_known_failures(built_in_file(name), built_in(), {name, "torch:cpu"})
+    for name in ("torch", "onnxruntime", "jax")
+}
+# The others are about invalid calls, NaN and empty batches, where there is no value to get wrong.
+WITH_VALUES = [
+    pytest.param(name, entry, op, id=f"{name} {op}: {entry.entry.reason[:40]}")
+    for name, known in KNOWN.items()
+    for entry in known
+    for op in entry.conditions
+    if {"conform", "exact"} & set(entry.entry.demand) and "N == 0" not in entry.entry.when
+]
+DECLARED = [(operator.name, parts) for key, parts in LOW_PRECISION.items() for operator in select(built_in(), [key])]
+ON_DATA = ("layout(", "largest(")
+CASES = 30
+
+
+class Planted(InProcess):
+    fault, tensor = None, None
+
+    def call(self, request, timeout=None, meanwhile=object):
+        reply = super().call(request)
+        for prefix, arrays in (("", reply.outputs or {}), ("d", reply.gradients)):
+            arrays.update({name: self.fault(v) for name, v in arrays.items() if prefix + name == self.tensor})
+        return reply
+
+
+@cache
+def planted():
+    return Subject(Planted("numpy", built_in()), built_in())
+
+
+def assert_all_are_reported(backend, cases, tensors):
+    subject = planted()
+    subject.low_precision = {op: frozenset(parts) for op, parts in DECLARED} if backend == "torch" else {}
+    for (name, fault), tensor in product(FAULTS.items(), tensors):
+        subject.worker.fault, subject.worker.tensor = fault, tensor
+        failures = (
+            (case, failure) for case in map(subject.as_declared, cases) for failure in subject.run(case).failures
+        )
+        assert any(not excuse_for(KNOWN[backend], subject, *pair) for pair in failures), f"{name} in {tensor} is hidden"
+
+
+def results_of(operator):
+    return [*operator.spec.outputs, *(f"d{name}" for name in operator.spec.gradients)]
+
+
+def covered_cases(entry, operator):
+    condition = entry.conditions[operator.name].expression
+    clauses = map(ast.unparse, condition.values if isinstance(getattr(condition, "op", None), ast.And) else [condition])
+    precision = PRECISIONS[(entry.entry.dtype or ["float64"])[-1]]
+    on_sizes = [
+        f"({clause.replace('dtype', repr(precision.name))})"
+        for clause in clauses
+        if not any(word in clause for word in ON_DATA)
+    ]
+    domain, rng = Domain.whole(operator).steered(" and ".join(on_sizes)), Random(0)
+    layouts = dict.fromkeys(operator.spec.inputs, "channels_last")
+    for attempt in range(20 * CASES):
+        if recipe := small(domain, rng) or ordinary(domain, rng):
+            values = "infinite" if attempt % 2 and "largest(x)" in entry.entry.when else "dense"
+            positions = "far" if "largest(" in entry.entry.when and values == "dense" else "around"
+            recipe = replace(recipe, values=values, positions=positions, layouts=layouts, demand=entry.entry.demand[0])
+            if entry.applies_to(case := recipe.build(precision)):
+                yield case
+
+
+@pytest.mark.parametrize(("backend", "entry", "op"), WITH_VALUES)
+def test_behind_a_known_failure(backend, entry, op):
+    operator = built_in()[op]
+    cases = list(islice(covered_cases(entry, operator), CASES))
+    named = [tensor for tensor in results_of(operator) if tensor in entry.entry.tensor]
+    assert cases
+    assert_all_are_reported(backend, cases, named or results_of(operator)[:2])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("op", dict(DECLARED))
+def test_behind_low_precision(op, dtype):
+    operator, rng = built_in()[op], Random(0)
+    precision = PRECISIONS[dtype].lowered(dict(DECLARED)[op])
+    cases = [small(Domain.whole(operator), rng).build(precision) for _ in range(CASES)]
+    assert_all_are_reported("torch", cases, results_of(operator))
