@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from convspec.conformance.case import Case
-from convspec.conformance.known import built_in_file, read_known_failures
+from convspec.conformance.known import built_in_file, excuse_for, read_known_failures
 from convspec.conformance.subject import Subject
 from convspec.conformance.worker import Worker
 from convspec.spec.catalog import built_in, operator_named
@@ -39,22 +39,6 @@ TORCH = [
     # Position 2^33 + 3 is a whole number of periods (4) past 3, which reflects to pixel 0.
     ("The number of reflections", "grid_sample3d", "float64", {"x": [[[[[1, 2]]]]],
      "grid": [[[[[2.0**33 + 2.5, 0, 0]]]]], "padding_mode": "reflection"}, "y", 0, 1),
-    ("The batch", "conv2d", "bfloat16", {"x": ones((512, 1, 1, 1)), "weight": ones((1, 1, 1, 1))}, "dweight", 0, 512),
-    # All 300 windows cover the middle element.
-    ("Overlapping windows", "conv3d", "bfloat16", {"x": ones((1, 1, 1, 1, 599)), "weight": ones((1, 1, 1, 1, 300))},
-     "dx", 299, 300),
-    ("The gradients of repeated", "conv1d", "bfloat16", {"x": ones((1, 1, 1)), "weight": ones((1, 1, 1)),
-     "padding": 200, "padding_mode": "replicate"}, "dx", 0, 401),
-    ("Overlapping copies", "conv_transpose1d", "bfloat16", {"x": ones((1, 1, 300)), "weight": ones((1, 1, 300))},
-     "y", 299, 300),
-    ("The gradients of windows", "max_pool1d", "bfloat16", {"x": PEAK, "kernel_size": 300}, "dx", 299, 300),
-    # Column 5 of 12 has its centre at 11/12 - 1.
-    ("Pixel centres", "affine_grid2d", "bfloat16", {"theta": [[[1, 0, 0], [0, 0, 0]]], "size": (2, 12)},
-     "grid", 10, -1 / 12),
-    # Position 191.5 of 256 pixels that alternate between 0 and 1.
-    ("Sampling positions", "grid_sample2d", "bfloat16", {"x": [[[[0, 1] * 128]]], "grid": [[[[0.5, 0]]]]}, "y", 0, 0.5),
-    ("Sampling positions", "roi_align", "float16", {"x": ones((1, 1, 64, 64)), "rois": [[0, 0, 0, 64, 64]],
-     "output_size": 1}, "y", 0, 1),
     # Both rows of samples lie 32,752 pixels from the image.
     ("A box's size", "roi_align", "float16", {"x": ones((1, 1, 5, 5)), "rois": [[0, 0, -65504, 0, 65504]],
      "output_size": 2, "sampling_ratio": 1}, "y", 0, 0),
@@ -63,11 +47,6 @@ TORCH = [
     # Each value lands on a pixel of its own, whose gradient is 1.
     ("The backward pass takes", "max_unpool2d", "float32", {"x": ones((1, 2, 2, 2)),
      "indices": np.arange(8).reshape(1, 2, 2, 2), "output_size": 3}, "dx", 0, 1),
-    # Output 21 of 29 reads position 21.5 * 2/29 - 0.5 = 57/58.
-    ("Interpolation weights", "resize1d", "bfloat16", {"x": [[[1, 0]]], "size": 29}, "y", 21, 1 / 58),
-    # Every box is the one pixel.
-    ("Bin edges", "roi_pool", "float16", {"x": ones((1, 1, 1, 1)), "rois": np.zeros((2100, 5)), "output_size": 1},
-     "dx", 0, 2100),
     # Only the second input meets the first tap inside the output.
     ("With AVX-512", "conv_transpose3d", "bfloat16", {"x": ones((1, 16, 2, 1, 1)), "weight": ones((16, 1, 2, 1, 1)),
      "padding": (1, 0, 0)}, "dweight", 0, 1),
@@ -81,8 +60,13 @@ TORCH = [
     ("The last position", "grid_sample2d", "bfloat16", {"x": ones((1, 1, 1, 260)), "grid": [[[[2, 0]]]],
      "padding_mode": "border"}, "y", 0, 1),
     # The middle pixel meets all 3 x 7 taps.
-    ("On channels-last data, oneDNN", "decomposed_conv_transpose2d", "float32", {"x": ones((2, 1, 3, 1)),
+    ("The gradient of the second", "decomposed_conv_transpose2d", "float32", {"x": ones((2, 1, 3, 1)),
      "weight_h": ones((1, 1, 3)), "weight_w": ones((1, 1, 7)), "stride": (1, 2)}, "dx", 1, 21),
+    # Each window, and each input, meets all 7 taps.
+    ("With one input channel", "conv2d", "float32", {"x": ones((2, 1, 5, 7)), "weight": ones((1, 1, 1, 7)),
+     "stride": (1, 2)}, "y", 1, 7),
+    ("The input gradient of one", "conv_transpose2d", "float32", {"x": ones((2, 1, 5, 1)), "weight": ones((1, 1, 1, 7)),
+     "stride": (1, 2)}, "dx", 1, 7),
     # Each window has 2 * 2 * 15 taps.
     ("oneDNN never", "conv3d", "bfloat16", {"x": ones((1, 2, 2, 2, 47)), "weight": ones((2, 1, 2, 2, 15)), "groups": 2},
      "y", 0, 60),
@@ -99,18 +83,52 @@ TORCH = [
     # Each window is one element.
     ("On channels-last data, a window", "max_pool3d", "float32", {"x": np.full((1, 2, 2, 1, 1), -np.inf),
      "kernel_size": 1}, "indices", 1, 1),
+    # Far outside the image lie zeros.
+    ("In bfloat16 a position", "grid_sample2d", "bfloat16", {"x": ones((1, 1, 1, 1)), "grid": [[[[2.0**40, 0]]]]},
+     "y", 0, 0),
+    # Each tap meets 29 ones.
+    ("The weight gradient of a dilated", "conv2d", "bfloat16", {"x": ones((1, 2, 7, 29)), "weight": ones((4, 1, 3, 1)),
+     "dilation": (3, 1), "groups": 2}, "dweight", 2, 29),
+]  # fmt: skip
+# What PyTorch's LOW_PRECISION stands for.
+IMPRECISE = [
+    ("The batch", "conv2d", "bfloat16", {"x": ones((512, 1, 1, 1)), "weight": ones((1, 1, 1, 1))}, "dweight", 0, 512),
+    # All 300 windows cover the middle element.
+    ("Overlapping windows", "conv3d", "bfloat16", {"x": ones((1, 1, 1, 1, 599)), "weight": ones((1, 1, 1, 1, 300))},
+     "dx", 299, 300),
+    ("The gradients of repeated", "conv1d", "bfloat16", {"x": ones((1, 1, 1)), "weight": ones((1, 1, 1)),
+     "padding": 200, "padding_mode": "replicate"}, "dx", 0, 401),
+    ("Overlapping copies", "conv_transpose1d", "bfloat16", {"x": ones((1, 1, 300)), "weight": ones((1, 1, 300))},
+     "y", 299, 300),
+    ("The gradients of windows", "max_pool1d", "bfloat16", {"x": PEAK, "kernel_size": 300}, "dx", 299, 300),
+    # Column 5 of 12 has its centre at 11/12 - 1.
+    ("Pixel centres", "affine_grid2d", "bfloat16", {"theta": [[[1, 0, 0], [0, 0, 0]]], "size": (2, 12)},
+     "grid", 10, -1 / 12),
+    # Position 191.5 of 256 pixels that alternate between 0 and 1.
+    ("Sampling positions", "grid_sample2d", "bfloat16", {"x": [[[[0, 1] * 128]]], "grid": [[[[0.5, 0]]]]}, "y", 0, 0.5),
+    ("Sampling positions", "roi_align", "float16", {"x": ones((1, 1, 64, 64)), "rois": [[0, 0, 0, 64, 64]],
+     "output_size": 1}, "y", 0, 1),
+    # Output 21 of 29 reads position 21.5 * 2/29 - 0.5 = 57/58.
+    ("Interpolation weights", "resize1d", "bfloat16", {"x": [[[1, 0]]], "size": 29}, "y", 21, 1 / 58),
+    # Every box is the one pixel.
+    ("Bin edges", "roi_pool", "float16", {"x": ones((1, 1, 1, 1)), "rois": np.zeros((2100, 5)), "output_size": 1},
+     "dx", 0, 2100),
 ]  # fmt: skip
 ONNX_RUNTIME = [
     ("A far-away position", "grid_sample2d", "float32", {"x": [[[[1, 2, 3, 4]]]], "grid": [[[[2.0**23, 0]]]],
      "padding_mode": "border"}, "y", 0, 4),
     ("A position past", "grid_sample2d", "float32", {"x": [[[[1, 2, 3, 4]]]], "grid": [[[[1e19, 0]]]]}, "y", 0, 0),
     ("The maximum starts", "max_pool1d", "float32", {"x": [[[-np.inf]]], "kernel_size": 1}, "y", 0, -np.inf),
-    ("A quotient", "resize1d", "float32", {"x": [[range(14)]], "size": 2, "mode": "nearest",
+    # The last of 7 bins over 57 pixels ends after pixel 56.
+    ("A quotient", "roi_pool", "float32", {"x": [[[range(64)]]], "rois": [[0, 0, 0, 56, 0]], "output_size": (1, 7)},
+     "y", 6, 56),
+    ("A position is divided", "resize1d", "float32", {"x": [[range(14)]], "size": 2, "mode": "nearest",
      "coordinates": "asymmetric"}, "y", 1, 7),
 ]  # fmt: skip
 JAX = [
     ("The weight gradient", "conv2d", "float32", {"x": ones((1, 1, 1, 1)), "weight": ones((32769, 1, 1, 1))},
      "dweight", 0, 1),
+    ("The output of over", "conv2d", "float32", {"x": ones((1, 1, 1, 1)), "weight": ones((32769, 1, 1, 1))}, "y", 0, 1),
     # Every element lies in one window.
     ("XLA's simplifier", "conv2d", "float32", {"x": ones((1, 1, 6, 4)), "weight": ones((1, 1, 2, 5)), "stride": 2,
      "padding": 1}, "dx", 0, 1),
@@ -138,11 +156,8 @@ def test_every_entry_with_a_right_value_has_an_example():
             assert has_no_value or any(entry.reason.startswith(example[0]) for example in EXAMPLES[backend])
 
 
-@pytest.mark.parametrize(
-    ("backend", "example"),
-    [pytest.param(name, e, id=f"{name} {e[1]}: {e[0]}") for name, examples in EXAMPLES.items() for e in examples],
-)
-def test_example(loaded, backend, example):
+def worked_case(example):
+    """The case, once the spec is seen to give the value that was worked out by hand."""
     reason, op, dtype, arguments, name, position, right = example
     operator, precision = operator_named(op), PRECISIONS[dtype]
     tensors = {
@@ -157,7 +172,23 @@ def test_example(loaded, backend, example):
     case = replace(case, demand="exact" if reason == "A quotient" else "conform")
     expected = case.outputs.get(name) or case.gradients[name[1:]]
     assert expected.value.flat[position] == pytest.approx(right)
+    return case
 
-    (entry,) = (item for item in KNOWN[backend] if item.entry.reason.startswith(reason) and item.applies_to(case))
-    if not any(map(entry.explains, loaded(backend).run(case, 3 if entry.entry.kind == ["timeout"] else None).failures)):
+
+@pytest.mark.parametrize(
+    ("backend", "example"),
+    [pytest.param(name, e, id=f"{name} {e[1]}: {e[0]}") for name, examples in EXAMPLES.items() for e in examples],
+)
+def test_example(loaded, backend, example):
+    case, subject = worked_case(example), loaded(backend)
+    (entry,) = (item for item in KNOWN[backend] if item.entry.reason.startswith(example[0]) and item.applies_to(case))
+    subject.worker.stop()  # Some of these faults damage the heap.
+    failures = subject.run(case, 3 if entry.entry.kind == ["timeout"] else None).failures
+    if not failures:
         pytest.skip("this release gets it right on this processor")
+    assert all(excuse_for(KNOWN[backend], subject, case, failure) for failure in failures), failures
+
+
+@pytest.mark.parametrize("example", IMPRECISE, ids=lambda example: f"{example[1]}: {example[0]}")
+def test_an_imprecise_result_is_within_the_declared_bounds(loaded, example):
+    assert loaded("torch").run(worked_case(example)).failures == []

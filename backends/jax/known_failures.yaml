@@ -4,8 +4,15 @@
   kind: value
   tensor: dweight
   when: O > 32768 and M == 1
-  observed: [nan, finite]
+  observed: [poison, finite]
   reason: The weight gradient is left unwritten when there are over 32,768 output channels and one output pixel.
+
+- op: conv
+  kind: value
+  tensor: y
+  when: O > 32768 and M == 1 and K == 1 and C == groups
+  observed: [poison, finite]
+  reason: The output of over 32,768 channels and one pixel is left unwritten when each element is a single product.
 
 - op: [conv2d, conv3d]
   kind: crash

@@ -14,6 +14,14 @@
   elements: wrong[n, c, *i] += any(abs(position) >= 4.6e18)
   reason: A position past 2^62 is moved to the start of its axis.
 
+- op: resize
+  kind: value
+  when: mode == "nearest"
+  elements: |
+    twice = 2 * i * (L - 1) + size - 1 if coordinates == "align_corners" else (2 * i + (coordinates == "half_pixel")) * L
+    wrong[n, c, *i] += any(twice % max(2 * (size - (coordinates == "align_corners")), 1) == 0)
+  reason: A position is divided by a rounded scale, so one exactly on a pixel's edge can fall to the wrong side.
+
 # The rest show only with --strict.
 
 - op: max_pool
@@ -30,7 +38,7 @@
   elements: wrong[r, c, *i] += y[r, c, *i] < -1e308
   reason: The maximum starts from the lowest float32, so a bin of -inf gives that.
 
-- op: [resize, roi_pool]
+- op: roi_pool
   demand: exact
   kind: value
   reason: A quotient of sizes is rounded, so a position exactly on a pixel's edge can fall to the wrong side.

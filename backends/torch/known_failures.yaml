@@ -16,7 +16,7 @@
   when: >
     K == (1, 1) and any(stride > 1) and all((L + padding + padding_end) % stride == 0) and groups == 1 and N > 1
     and (layout(x) != "contiguous" or layout(weight) != "contiguous")
-  observed: finite
+  observed: [poison, finite]
   reason: The weight gradient of a strided 1x1 convolution is wrong on channels-last data, and memory may be damaged.
 
 - op: conv_transpose2d
@@ -27,7 +27,7 @@
   when: >
     K == (1, 1) and any(stride > 1) and all(output_padding == stride - 1) and groups == 1 and N > 1
     and (layout(x) != "contiguous" or layout(weight) != "contiguous")
-  observed: finite
+  observed: [poison, finite]
   reason: A transposed 1x1 convolution has the same wrong weight gradient when its output is a multiple of the stride.
 
 - op: grid_sample3d
@@ -41,17 +41,49 @@
 - op: grid_sample
   backend: torch:cpu
   dtype: [float16, bfloat16]
-  kind: [crash, modified_input]
+  kind: [crash, modified_input, value]
   when: padding_mode != "zeros" and max(L) > (2048 if dtype == "float16" else 256)
+  observed: [poison, finite]
+  elements: wrong[n, c, *i] += any(position >= L - 2 and L > 256)
   reason: The last position of a long axis is rounded up in 16 bits, so memory past the end is read and written.
 
 - op: grid_sample2d
   backend: torch:cpu
   dtype: bfloat16
   kind: value
-  when: (largest(grid) + 1) / 2 * max(L) >= 2147483647
-  elements: wrong[n, c, *i] += any(abs(position) >= 2147483647)
-  reason: In bfloat16 a position past 2^31 wraps around in an int, and can land inside the image.
+  when: (largest(grid) + 1) / 2 * max(L) >= 32000
+  elements: wrong[n, c, *i] += any(abs(position) >= 32000)
+  reason: In bfloat16 a position past 2^15 wraps around in a 16-bit integer, and can land inside the image.
+
+- op: conv2d
+  backend: torch:cpu
+  dtype: [float32, tf32]
+  kind: value
+  tensor: y
+  when: >
+    C == 1 and N > 1 and M[1] == 1 and stride[1] > 1 and K[1] > 2
+    and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  observed: [poison, finite]
+  reason: With one input channel and one output column, a strided convolution reads the wrong rows of channels-last data.
+
+- op: conv_transpose2d
+  backend: torch:cpu
+  dtype: [float32, tf32]
+  kind: value
+  tensor: dx
+  when: >
+    O == 1 and N > 1 and L[1] == 1 and stride[1] > 1 and K[1] > 2
+    and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  observed: [poison, finite]
+  reason: The input gradient of one column from one output channel reads the wrong rows of channels-last data.
+
+- op: decomposed_conv_transpose2d
+  backend: torch:cpu
+  kind: value
+  tensor: [dx, dweight_h]
+  when: O == 1 and N > 1 and L[1] == 1 and stride[1] > 1 and KW > 2 and layout(x) != "contiguous"
+  observed: [poison, finite]
+  reason: The gradient of the second step, for one column from one output channel, reads the wrong rows.
 
 - op: [decomposed_conv_transpose2d, separable_conv_transpose2d]
   backend: torch:cpu
@@ -93,10 +125,10 @@
   kind: value
   tensor: dweight
   when: >
-    groups > 1 and groups == C and any(dilation > 1)
+    groups > 1 and any(dilation > 1) and max(L[-1], M[-1]) > 28
     and (layout(x) != "contiguous" or layout(weight) != "contiguous")
-  observed: finite
-  reason: The weight gradient of a dilated depthwise convolution reads the wrong rows of wide channels-last data.
+  observed: [poison, finite]
+  reason: The weight gradient of a dilated, grouped convolution reads the wrong rows of wide channels-last data.
 
 - op: [conv3d, conv_transpose3d]
   backend: torch:cpu
@@ -104,7 +136,7 @@
   kind: value
   tensor: dweight
   when: min(padding[0], padding_end[0]) > 1 and (layout(x) != "contiguous" or layout(weight) != "contiguous")
-  observed: finite
+  observed: [poison, finite]
   reason: A 3-D weight gradient loses taps when channels-last data is padded by 2 or more in depth.
 
 - op: [conv3d, conv_transpose3d]
@@ -148,7 +180,7 @@
   backend: torch
   kind: exception
   when: N == 0
-  raises: RuntimeError
+  raises: ValueError
   reason: An empty batch is refused.
 
 - op: depth_to_space
