@@ -151,7 +151,7 @@ class Investigator:
                 clauses = fault.clauses()
 
     def _is_quick(self, case: Case) -> bool:
-        return self._pace.is_safe(case.call, self.subject.worker.timeout / 30) or self._pace.slowest < _SHORTEST_TIMEOUT
+        return self._pace.is_safe(case.call) or self._pace.slowest < _SHORTEST_TIMEOUT
 
     def _fresh_recipes(self, clauses: Sequence[str], dtype: str) -> Iterator[Recipe]:
         """First those that break one clause alone, then those of another seed's run."""

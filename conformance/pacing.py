@@ -20,13 +20,12 @@ from convspec.spec.operator import Call
 Probe = Callable[[Call, float], Trial]
 """Makes a smaller call with a timeout."""
 
-# In units of `cost`. A large case always gets a ladder, in case it takes quadratic memory. A small one never does.
+# In units of `cost`. A large case always gets a ladder, in case it takes quadratic memory.
 _LARGE = 30_000
-_SMALL = 64
-# Nor does an ordinary one, before any call has been timed.
+# Until a call has been timed, so does any that is larger than an ordinary one.
 _ORDINARY = 6_000
 # A kernel may loop over one axis only, so a case can take this many times what its size predicts.
-_SURPRISE = 30
+_SURPRISE = 15
 # The scheduler adds this much to any call.
 _JITTER_SECONDS = 0.005
 # Each rung is this many times the one below, so that a whole ladder costs a third of its case.
@@ -108,8 +107,8 @@ def _spare_memory() -> int:
 class Pace:
     """How long one backend's calls take on one operator and dtype."""
 
-    def __init__(self, domain: Domain) -> None:
-        self._domain = domain
+    def __init__(self, domain: Domain, timeout: float) -> None:
+        self._domain, self._timeout = domain, timeout
         self._finished: deque[Timed] = deque(maxlen=_REMEMBERED_CALLS)
         self.spent = self.slowest = 0.0
 
@@ -125,23 +124,31 @@ class Pace:
         small = sorted(self._finished)[: len(self._finished) // 4 + 1]
         return 2 * median(timed.seconds for timed in small) + _JITTER_SECONDS if small else _JITTER_SECONDS
 
-    def is_safe(self, call: Call, seconds: float) -> bool:
-        size, overhead = cost(call), self._overhead if self.slowest > _JITTER_SECONDS else _JITTER_SECONDS
-        if not self._finished:
-            return size <= _ORDINARY
-        if size <= _SMALL or size > _LARGE:
-            return size <= _SMALL
+    def _typical(self, call: Call) -> float:
+        """The seconds beyond the overhead, at the mean rate so far."""
+        if self.slowest <= _JITTER_SECONDS:
+            return 0
+        overhead = self._overhead
         excess = sum(max(timed.seconds - overhead, 0) for timed in self._finished)
-        return _SURPRISE * size * excess / sum(timed.cost for timed in self._finished) <= seconds
+        return cost(call) * excess / sum(timed.cost for timed in self._finished)
+
+    def is_safe(self, call: Call) -> bool:
+        """Whether it is sure to return well within the timeout."""
+        if cost(call) > (_LARGE if self._finished else _ORDINARY):
+            return False
+        return _SURPRISE * self._typical(call) <= self._timeout / 2
 
     def obstacle(self, call: Call, seconds: float, probe: Probe) -> str | None:
-        """Why the call would not finish within that time, if smaller ones say so."""
-        if self.is_safe(call, seconds):
+        """Why the call would not finish within that time, if earlier or smaller ones say so."""
+        # The rate of small calls says little of a large one, which mostly runs far more efficiently.
+        if cost(call) <= _LARGE and self._typical(call) > seconds:
+            return TOO_SLOW
+        if self.is_safe(call):
             return None
         ladder = []
         for smaller in _smaller_calls(self._domain, call, _STEP):
             ladder.append(smaller)
-            if len(ladder) > 1 and self.is_safe(smaller, seconds):
+            if len(ladder) > 1 and self.is_safe(smaller) and self._typical(smaller) <= seconds / _STEP:
                 break
         rungs, held, overhead = list[Timed](), 0, self._overhead
         for smaller in reversed(ladder):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from math import sqrt
+from math import ceil, sqrt
 
 from convspec.conformance.case import Case
 from convspec.conformance.data import Recipe
@@ -31,8 +31,9 @@ _FEWEST_DRAWS = 200
 # A pass needs this share of the cases asked for or, when the budget ends the run, this many.
 _LEAST_SHARE = 0.1
 _FEWEST_WITHIN_BUDGET = 5
-# A case that would take more of the budget than this waits until the cheap ones are done.
-_SHARE_PER_CASE = 1 / 60
+# A case that would take more than its own share of the budget waits until the cheap ones are done. With few cases, or
+# no limit on them, it may take this share.
+_LARGEST_SHARE = 1 / 60
 # They are run again if it turns out that the backend has gradients elsewhere.
 _MOST_KEPT_WITHOUT_GRADIENTS = 50
 
@@ -59,7 +60,7 @@ class Tally:
         self._own_cases = 0
         """Cases from other backends' domains come on top, so that a verdict does not weaken in company."""
         self.precision = PRECISIONS[dtype].lowered(subject.low_precision.get(operator.name, ()))
-        self._pace, self._excuser = Pace(self.domain), Excuser(subject, known)
+        self._pace, self._excuser = Pace(self.domain, subject.worker.timeout), Excuser(subject, known)
         self.investigator = Investigator(subject, self.domain, self._excuser, self._pace, budget)
         self.findings = Findings(self.investigator)
         self._matched: Counter[KnownFailure] = Counter()
@@ -101,7 +102,8 @@ class Tally:
         if not self.may_go_on():
             return False
         timeout = self.subject.worker.timeout
-        seconds = min(self._seconds_left if is_last_chance else self.budget * _SHARE_PER_CASE, timeout / 2)
+        share = _LARGEST_SHARE if self.is_open_ended else min(_LARGEST_SHARE, 1 / self.wanted)
+        seconds = min(self._seconds_left if is_last_chance else self.budget * share, timeout / 2)
         obstacle = self._out_of_range(recipe.call) or self._pace.obstacle(
             recipe.call, seconds, partial(self._rung, recipe)
         )
@@ -208,17 +210,14 @@ class Tally:
         """Why the evidence is not enough for a pass, if it is not."""
         evidence = self.evidence
         declined = evidence.declined.total()
-        wanted = max(evidence.judged + declined, 1) if self.is_open_ended else self.wanted
-        needed = wanted * _LEAST_SHARE
-        if self._was_cut_short or evidence.too_large:
-            needed = min(wanted, _FEWEST_WITHIN_BUDGET, max(needed, 1))
-        if evidence.returned < needed:
-            advice = "; raise --budget" * self._was_cut_short
-            return (
-                f"only {evidence.returned} cases gave results" + advice
-                if evidence.returned
-                else f"no case gave results{advice}"
-            )
+        is_limited = self.is_open_ended or self._was_cut_short or evidence.too_large
+        # Time and memory excuse the cases that never ran, but not those that were declined or crashed.
+        wanted = min(evidence.judged + declined, self.wanted) if is_limited else self.wanted
+        fewest = (
+            1 if self.is_open_ended or not is_limited else min(_FEWEST_WITHIN_BUDGET, ceil(self.wanted * _LEAST_SHARE))
+        )
+        if evidence.returned < max(wanted * _LEAST_SHARE, fewest):
+            return f"too few cases gave results ({evidence.returned})" + "; raise --budget" * self._was_cut_short
         # A backend may decline everything but the calls with nothing to compute, and those prove nothing.
         if not evidence.telling and declined + evidence.judged - evidence.returned > evidence.returned:
             return "only cases with nothing to compute gave results"
