@@ -83,6 +83,10 @@ class NumpyArrays:
     def differentiate(self, function: Forward, inputs: Mapping[str, Any], grad: Any) -> Results:
         return Results(why_no_gradients="it has no backward function")
 
+    def infer(self, function: Forward) -> Results:
+        """Calls it as a model in production does."""
+        return Results(function())
+
 
 class CupyArrays(NumpyArrays):
     def __init__(self) -> None:
@@ -172,6 +176,16 @@ class TorchArrays(NumpyArrays):
             return Results(outputs, why_no_gradients="its output is not connected to its inputs")
         filled = [self.torch.zeros_like(leaf) if g is None else g for leaf, g in zip(leaves.values(), gradients)]
         return Results(outputs, dict(zip(leaves, filled)))
+
+    def infer(self, function: Forward) -> Results:
+        try:
+            with self.torch.no_grad():
+                return Results(function())
+        except Exception as error:
+            # A forward pass may itself be a gradient, as a transposed convolution is.
+            if trouble.refuses_to_record(error):
+                return Results()
+            raise
 
 
 class JaxArrays(NumpyArrays):

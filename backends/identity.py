@@ -1,5 +1,6 @@
 """Says which kernel and which libraries a backend is, so that reports about different ones are never added up."""
 
+import ast
 import inspect
 import os
 import sys
@@ -48,10 +49,19 @@ def source_digest(module: Any, kernel_files: set[Path]) -> str:
         inside = [path.relative_to(folder) for folder in folders if path.is_relative_to(folder)]
         return not is_standard and not all(map(is_installed, inside))
 
-    ours = {own, *filter(is_ours, loaded | kernel_files)}
+    ours = {own, *filter(is_ours, loaded | kernel_files), *_imported_later(own)}
     # By content alone, because each machine has its own paths and may have its own line ends.
     contents = sorted(sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest() for path in ours if path.is_file())
     return sha256(b"".join(contents)).hexdigest()[:12]
+
+
+def _imported_later(file: Path) -> Iterator[Path]:
+    """The neighbours that the file's functions may import when they are called."""
+    nodes = ast.walk(ast.parse(file.read_bytes())) if file.suffix == ".py" else ()
+    for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
+        for name in [node.module or ""] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]:
+            path = file.parent.joinpath(*name.split("."))
+            yield from (path.parent / f"{path.name}.py", path / "__init__.py")
 
 
 def is_installed(path: Path) -> bool:

@@ -2,9 +2,10 @@
 
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -12,13 +13,15 @@ from typing import Any
 
 from convspec.backends import identity
 from convspec.backends.arrays import arrays_named, require
-from convspec.backends.near_misses import near_misses
+from convspec.backends.near_misses import near_misses, stray_functions
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.precision import LOW_PRECISION_PARTS, dtype_names
 from convspec.spec.text import listed_names
 
 BUILT_IN = ("numpy", "cupy", "cupy:emulated", "torch", "onnxruntime", "jax")
 _WITH_DEVICES = ("torch", "onnxruntime")
+_COMPILER_SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
+_MOST_STRAYS = 5
 _NEEDS = {
     "torch": {"torch": "torch", "torchvision": "torch"},
     "onnxruntime": {"onnx": "onnx"},
@@ -38,6 +41,7 @@ class Description:
     imported_as: str
     digest: str
     uses_multiprocessing: bool
+    left_out: tuple[str, ...]
     arrays: str
     device: str
     has_layouts: bool
@@ -106,6 +110,7 @@ class Backend:
             module=self.origin,
             imported_as=getattr(self.module, "__name__", ""),
             digest="" if is_built_in(self.name) else identity.source_digest(self.module, self._kernel_files),
+            left_out=tuple(self._left_out(wanted)),
             uses_multiprocessing=bool({"multiprocessing", "concurrent"} & identity.packages_used(self.module)),
             arrays=self.arrays_name,
             device=self.arrays.device_name,
@@ -121,6 +126,13 @@ class Backend:
             + ("ml_dtypes",) * ("bfloat16" in dtype_names(dtypes)),
             versions=identity.library_versions(self.module),
         )
+
+    def _left_out(self, wanted: set[str]) -> Iterator[str]:
+        if not is_built_in(self.name) and (strays := stray_functions(self.module, wanted)):
+            more = " and more" * (len(strays) > _MOST_STRAYS)
+            yield f"{', '.join(strays[:_MOST_STRAYS])}{more} (no operator is named so)"
+        if "torch" in sys.modules:
+            yield from (f"compiled code ({name} is set)" for name in _COMPILER_SWITCHES if os.environ.get(name) == "1")
 
     def _low_precision(self) -> dict[str, frozenset[str]]:
         declared, example = getattr(self.module, "LOW_PRECISION", {}), '{"OPERATOR": ["positions", "sums"]}'

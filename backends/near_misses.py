@@ -13,19 +13,20 @@ SETTINGS = ("ARRAYS", "DTYPES", "SUPPORTS", "GRADIENTS", "LOW_PRECISION", "ON_DT
 
 # One wrong letter in seven.
 _LIKENESS = 0.85
+_WORDS = {"DTYPE": "DTYPES", "GRAD": "GRADIENTS", "GRADIENT": "GRADIENTS"}
 _FORWARD = re.compile("(forward|fwd|fw)$|^forward")
 _BACKWARD = re.compile("(backwards?|bwd|bw|back|gradients?|grads?|vjp)$|^backward")
 
 
 def near_misses(module: Any, families: Mapping[str, str]) -> list[str]:
     """A question for each. `families` gives the family of every operator."""
-    names = {name: value for name, value in vars(module).items() if not name.startswith("_")}
+    names = {name: value for name, value in getattr(module, "__dict__", {}).items() if not name.startswith("_")}
     functions = [operator + end for operator in families for end in ("", "_backward")]
     suspects = {}
     for name, value in names.items():
         if name in (*functions, *SETTINGS):
             continue
-        meant = [setting for setting in _alike(name, SETTINGS) if _suits(setting, value)]
+        meant = [setting for setting in dict.fromkeys(_settings_meant(name)) if _suits(setting, value)]
         if not meant and callable(value) and not inspect.isclass(value):
             meant = _functions_meant(name, families)
         if meant and not any(hasattr(module, right) for right in meant):
@@ -36,6 +37,24 @@ def near_misses(module: Any, families: Mapping[str, str]) -> list[str]:
         for name, meant in suspects.items()
         if name not in helpers or name.upper() in SETTINGS
     ]
+
+
+def stray_functions(module: Any, operators: Collection[str]) -> list[str]:
+    """The file's own functions that nothing in it calls, and that convspec does not either."""
+    names = [
+        name
+        for name, value in getattr(module, "__dict__", {}).items()
+        if inspect.isfunction(value) and value.__module__ == getattr(module, "__name__", None)
+        if name not in (*operators, *SETTINGS, "main") and not name.startswith(("_", "test"))
+    ]
+    used = _names_in_use(module, names) if names else set()
+    return [name for name in names if name not in used]
+
+
+def _settings_meant(name: str) -> list[str]:
+    """Also by a word that it holds, as SUPPORTED_DTYPES does."""
+    words = {word.removesuffix("S") for word in name.split("_") if word.endswith("S")}
+    return _alike(name, SETTINGS) + [setting for word, setting in _WORDS.items() if word in words]
 
 
 def _squashed(name: str) -> str:

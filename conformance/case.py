@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from convspec.backends.layouts import CONTIGUOUS, feasible_layout
+from convspec.conformance.protocol import Usage
 from convspec.spec.evaluation import Evaluation, Expected
 from convspec.spec.expressions import Scope, TensorFacts
 from convspec.spec.operator import Call
@@ -41,6 +42,8 @@ class Case:
     """Fresh memory reads as zeros instead of poison."""
     frozen: frozenset[str] = frozenset()
     """Under autodiff, a further call is made in which these inputs need no gradient."""
+    usage: Usage | None = None
+    """A further way in which it is called, once the plain calls have passed."""
     ignored: Array | None = None
     """Elements of the first output, and of any output shaped like it, that are left unjudged."""
 

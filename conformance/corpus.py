@@ -55,7 +55,9 @@ class Corpus:
             trial, doubt = until_it_fails(partial(subject.run, case), entry.tensor, tries, _RETRY_SECONDS)
             if trial.declined is None:
                 tally.evidence.add(case, trial)
-            tally.record(Recipe(case.call, layouts=case.wished_layouts, frozen=case.frozen), case, trial, calls)
+            tally.record(
+                Recipe(case.call, layouts=case.wished_layouts, frozen=case.frozen, usage=case.usage), case, trial, calls
+            )
             if not all(excuse_for(tally.known, subject, case, failure) for failure in trial.failures):
                 self._superseded.add(value)
             elif not doubt:
@@ -70,7 +72,7 @@ class Corpus:
         if not occurrence.excuse and self._unshrunk < _MOST_UNSHRUNK:
             self._unshrunk += 1
             case, failure = occurrence.case, occurrence.failure
-            stored = StoredCase.of(self._tally.subject.request(case, failure.wanted), case)
+            stored = StoredCase.of(self._tally.subject.request(case, failure.wanted, failure.usage), case)
             self._superseded.add(self._save(_Entry(case=stored, tensor=failure.tensor)))
 
     def keep_shrunk(self, findings: list[Finding]) -> None:

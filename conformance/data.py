@@ -7,15 +7,17 @@ from functools import partial
 import numpy as np
 
 from convspec.conformance.case import GRAD, Case, Demand
+from convspec.conformance.protocol import Usage
 from convspec.spec.contraction import Shape, shape_of
 from convspec.spec.evaluation import Evaluation
 from convspec.spec.functions import per_axis
 from convspec.spec.limits import check_size
 from convspec.spec.operator import Call
-from convspec.spec.precision import Array, Precision
+from convspec.spec.precision import SUMS, Array, Precision
 from convspec.spec.real import Value
 
 _LARGEST_JUDGED = 1e45
+_ORDINARY_STYLES = ("integers", "dense", "positive", "negative")
 # Past any absolute tolerance, and past any finite stand-in for infinity. The second of each is for float16.
 _EXPONENTS = {"tiny": ((-24, -14, -8), (-3, -1)), "huge": ((3, 18, 34), (0, 2))}
 # A product of one element from each tensor stays below 2^80. That leaves float32 a factor of 2^48 for long sums and
@@ -37,6 +39,7 @@ class Recipe:
     backward_first: bool = False
     demand: Demand = "conform"
     frozen: frozenset[str] = frozenset()
+    usage: Usage | None = None
 
     def build(self, precision: Precision) -> Case:
         family = self.call.operator.family
@@ -44,6 +47,8 @@ class Recipe:
         shapes[GRAD] = self.call.shapes[family.differentiated]
         tensors: dict[str, Array] = {}
         headroom = _EXPONENT_TOTAL
+        # Long sums of signs stay exact in 16 bits, so a lost term shows even where sums are declared to be rounded.
+        style = "signs" if self.values in _ORDINARY_STYLES and SUMS in precision.low and self.seed % 2 else self.values
         for name, shape in shapes.items():
             rng = np.random.default_rng([self.seed, self.redrawn.count(name), *name.encode()])
             if name in family.draws:
@@ -52,7 +57,7 @@ class Recipe:
                 # Below any finite stand-in for the lowest value.
                 values = rng.uniform(-1, rng.choice([-0.5, 1]), shape) * 0.99 * min(precision.largest, _LARGEST_JUDGED)
             else:
-                values = _values(self.values, shape, rng)
+                values = _values(style, shape, rng)
                 if self.values in _EXPONENTS:
                     exponent = min(rng.choice(_EXPONENTS[self.values][precision.name == "float16"]), headroom)
                     headroom -= exponent
@@ -64,7 +69,16 @@ class Recipe:
             if self.values == "infinite" and name != GRAD and family.spec.inputs[name].ordinal:
                 tensors[name][values < rng.choice([-2, 1, 3, 5])] = -np.inf
                 tensors[name][values > rng.choice([3, 5])] = np.inf
-        return Case(self.call, precision, tensors, self.layouts, self.backward_first, self.demand, frozen=self.frozen)
+        return Case(
+            self.call,
+            precision,
+            tensors,
+            self.layouts,
+            self.backward_first,
+            self.demand,
+            frozen=self.frozen,
+            usage=self.usage,
+        )
 
     def _drawn(self, name: str, earlier: Mapping[str, Array], rng: np.random.Generator, precision: Precision) -> Array:
         is_integer = self.call.operator.spec.inputs[name].type == "int"

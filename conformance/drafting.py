@@ -10,7 +10,8 @@ from convspec.conformance.covering import at_random
 from convspec.conformance.data import Recipe
 from convspec.conformance.domain import Domain
 from convspec.conformance.factors import LAYOUT, LEANEST, MIXED, POSITIONS, PROPORTION, VALUES, domain_factors, siblings
-from convspec.conformance.sizing import affordable
+from convspec.conformance.protocol import Usage
+from convspec.conformance.sizing import affordable, cost
 from convspec.conformance.solver import (
     Slot,
     Wish,
@@ -33,6 +34,8 @@ SMALL_COST = 1_500
 
 # Each such case costs a backend with autodiff one more call.
 _FROZEN_SHARE = 0.5
+# By the share of the cases that get each. The more calls a usage makes, the rarer it is.
+_USAGES: dict[Usage | None, float] = {None: 0.73, "inference": 0.15, "twice": 0.1, "repeated": 0.02}
 _GROWN = 7
 _VECTOR_WIDTHS = {"channels": 8, "size": 4}
 _LONGEST_SKIP = 33
@@ -83,7 +86,10 @@ class Draft:
         if call is None:
             return None
         seed = self._rng.randrange(2**32)
-        return Recipe(call, self.values, self.positions, seed, layouts, frozen=_frozen_inputs(call, Random(seed)))
+        rng = Random(seed)
+        frozen, usage = _frozen_inputs(call, rng), rng.choices(list(_USAGES), list(_USAGES.values()))[0]
+        usage = usage if cost(call) <= _ORDINARY_COST else None
+        return Recipe(call, self.values, self.positions, seed, layouts, frozen=frozen, usage=usage)
 
     def _climb_by_steps(self) -> None:
         """Counting valid values instead puts what follows from a size on the ladder, such as a group's channels."""

@@ -15,14 +15,13 @@ from convspec.conformance.judge import MOST_UNJUDGED, Accuracy, is_weak, unjudge
 from convspec.conformance.landmarks import Landmarks
 from convspec.conformance.report import Reach
 from convspec.conformance.sizing import cost
-from convspec.conformance.trial import FORWARD_ONLY, Gap, Trial
+from convspec.conformance.trial import Gap, Trial
 from convspec.spec.expressions import Scope
 from convspec.spec.operator import Call
 from convspec.spec.text import percent
 
 # Enough for ten default runs, so that a fuzzing run does not grow.
 _REMEMBERED_CASES = 3000
-_MOST_GAPS = 12
 # Far-away positions and jumps leave a little open in any run. Less than this stays out of the last line.
 _NOTABLY_UNJUDGED = 0.05
 
@@ -63,7 +62,9 @@ class Evidence:
         self._declined_scopes: list[Scope] = []
         self._too_large: Counter[str] = Counter()
         self._smallest_too_large: dict[str, Call] = {}
-        self._gaps: Counter[Gap] = Counter()
+        self._gaps: Counter[str] = Counter()
+        self._first_gaps: dict[str, Gap] = {}
+        """Both by the gap's brief form."""
         self._unjudged: dict[str, _Unjudged] = defaultdict(_Unjudged)
         self._coverage = Coverage(domain)
         self._has_gradients = False
@@ -88,7 +89,8 @@ class Evidence:
         operator = self._domain.operator
         self.judged += 1
         self.weak += (weak := is_weak(case.outputs[operator.family.differentiated]))
-        self._gaps.update(trial.gaps)
+        self._gaps.update({gap.brief for gap in trial.gaps})
+        self._first_gaps |= {gap.brief: gap for gap in trial.gaps if gap.brief not in self._first_gaps}
         if len(self.sent) < _REMEMBERED_CASES:
             self.sent.append(Sent(case.digest, case.scope))
         if not trial.observed:
@@ -110,7 +112,7 @@ class Evidence:
             self._ulps[float(f"{trial.accuracy.ulp:.2g}")] += 1
 
     def forget_gap(self, gap: Gap) -> None:
-        del self._gaps[gap]
+        del self._gaps[gap.brief]
 
     @property
     def unjudged(self) -> dict[str, float]:
@@ -136,11 +138,11 @@ class Evidence:
             )
         if domain.supports:
             yield Omission("supports", "cases outside SUPPORTS", f"cases outside SUPPORTS: {domain.supports}")
-        for gap, count in self._gaps.most_common(_MOST_GAPS):
-            # Only some cases have an optional tensor, so what is said of its gradient needs no count.
-            extent = f", in {count} of {self.judged} cases" * (count < self.returned and gap.name in self._counted_gaps)
-            kind = next((f" ({word})" for word in (FORWARD_ONLY, "declined") if gap.reason.startswith(word)), "")
-            yield Omission("results", f"{gap.name}{kind}{extent}", f"{gap}{extent}")
+        # Only some cases have an optional tensor, so what is said of its gradient needs no count.
+        optional = {f"d{name}" for name in domain.operator.optional_inputs}
+        for brief, count in self._gaps.items():
+            extent = f", in {count} of {self.judged} cases" * (count < self.returned and brief not in optional)
+            yield Omission("results", f"{brief}{extent}", f"{self._first_gaps[brief]}{extent}")
         if declined := self.declined.total():
             portion = percent(declined / (declined + self.judged))
             yield Omission(
@@ -149,11 +151,6 @@ class Evidence:
         name, share = max(self.unjudged.items(), key=lambda item: item[1], default=("", 0.0))
         if share >= _NOTABLY_UNJUDGED:
             yield Omission("unjudged", f"{percent(share)} of {name} (unjudged)", "")
-
-    @property
-    def _counted_gaps(self) -> set[str]:
-        optional = {f"d{name}" for name in self._domain.operator.optional_inputs}
-        return {gap.name for gap in self._gaps} - optional
 
     def reach(self) -> dict[str, Reach]:
         reach = {kind: Reach(reached=n, missed=missed) for kind, (n, missed) in self._coverage.by_kind().items()}

@@ -130,7 +130,7 @@ def finding_of(subject: Subject, scene: Scene, script: Script) -> Finding:
         tensor=failure.tensor,
         message=failure.message,
         element=failure.element,
-        case=StoredCase.of(subject.request(scene.case, failure.wanted), scene.case),
+        case=StoredCase.of(subject.request(scene.case, failure.wanted, failure.usage), scene.case),
         earlier=[StoredCase.of(call) for call in scene.earlier],
         error_map=ErrorMap.of([failure.spread]),
         output=failure.output,

@@ -7,8 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from convspec.conformance.fingerprint import Fingerprint
+from convspec.conformance.protocol import Usage
 from convspec.spec.evaluation import Expected
-from convspec.spec.precision import Array, Precision
+from convspec.spec.precision import POSITIONS, TRANSFORMS, Array, Precision
 
 Kind = Literal["value", "shape", "dtype", "missing", "modified_input", "exception", "crash", "timeout", "accepted"]
 
@@ -19,6 +20,10 @@ MOST_UNJUDGED = 0.5
 """With a larger share of a result's elements unjudged, there is no verdict."""
 
 _MOST_CELLS = 24
+# A result's overall gain may be off by one rounding for each constant of a two-dimensional transform, and by chance.
+_GAIN_UNITS = 12
+_STANDARD_ERRORS = 8
+_FEWEST_OF_EACH_SIGN = 32
 # With fewer different right values than this, a result could be constant or mirrored by chance.
 _TELLING_VALUES = 6
 # bfloat16 loses what is added to a number 256 times as large.
@@ -73,6 +78,7 @@ class Failure:
     spread: Spread | None = None
     wanted: tuple[str, ...] = ()
     """The inputs whose gradients the failing call was asked for. None are, in a plain forward call."""
+    usage: Usage | None = None
     ends_worker: bool = False
     """The process was lost, or left unusable."""
 
@@ -150,7 +156,7 @@ def judge(
         message = f"{name} is wrong in {element.wrong} of {observed.size} elements"
         spread = _spread(expected, observed, excess)
         return Failure("value", name, message, element, float(excess.flat[worst]), spread=spread)
-    if failure := _judge_pools(name, expected, observed):
+    if failure := _judge_pools(name, expected, observed) or _judge_gain(name, expected, observed, precision):
         return failure
     ulp = 2.0 ** (np.frexp(expected.largest_term)[1] - precision.bits)
     return Accuracy(float(excess.flat[worst]), float(errors.max() / ulp) if expected.largest_term else 0.0)
@@ -192,7 +198,9 @@ def _symptoms(expected: Expected, observed: Array, wrong: Array) -> frozenset[Sy
     if np.unique(expected.value[is_clear][:1000]).size >= _TELLING_VALUES:
         # Zeros are left to `finite`, because a kernel that drops work leaves nothing else in some cases.
         # So is a number that is large enough to swamp the right values when it is added to them.
-        is_in_range = 0 < abs(observed.flat[0]) < _SWAMPING * np.abs(expected.value[is_clear]).max()
+        is_in_range = (
+            expected.bound[is_clear].min() < abs(observed.flat[0]) < _SWAMPING * np.abs(expected.value[is_clear]).max()
+        )
         if is_in_range and (observed == observed.flat[0]).all():
             return frozenset(["constant"])
         axes = [None, (-2, -1)[-observed.ndim :], *range(observed.ndim)]
@@ -201,6 +209,29 @@ def _symptoms(expected: Expected, observed: Array, wrong: Array) -> frozenset[Sy
             if any((_errors(expected, mirror) <= expected.bound).all() for mirror in mirrors):
                 return frozenset(["mirrored"])
     return frozenset(["finite"])
+
+
+def _judge_gain(name: str, expected: Expected, observed: Array, precision: Precision) -> Failure | None:
+    """The wide floor of 16-bit transforms admits a result that is 10% too large. But rounding errs both ways."""
+    if TRANSFORMS not in precision.low or POSITIONS in precision.low or not precision.is_16_bit:
+        return None
+    is_judged = np.isfinite(expected.bound) & (expected.slack == 0)
+    right, errors = expected.value[is_judged], (observed - expected.value)[is_judged]
+    # Elements of one sign may all round the same way, and so may those that underflow.
+    is_telling = np.abs(right) > 2**precision.bits * precision.smallest
+    if min((is_telling & (right > 0)).sum(), (is_telling & (right < 0)).sum()) < _FEWEST_OF_EACH_SIGN:
+        return None
+    gain = float(errors @ right / (right @ right))
+    standard_error = float(np.linalg.norm((errors - gain * right) * right) / (right @ right))
+    allowed = _GAIN_UNITS * precision.narrow_unit + _STANDARD_ERRORS * standard_error
+    if abs(gain) <= allowed:
+        return None
+    worst = int(np.flatnonzero(is_judged)[(np.sign(gain) * errors * right).argmax()])
+    value, seen = float(expected.value.flat[worst]), float(observed.flat[worst])
+    element = Element(_index(worst, observed), value, seen, abs(seen - value) / 2, slack=0.0, wrong=right.size)
+    return Failure(
+        "value", name, f"{name} as a whole is {1 + gain:.3g} times what it should be", element, abs(gain) / allowed
+    )
 
 
 def _judge_pools(name: str, expected: Expected, observed: Array) -> Failure | None:

@@ -13,7 +13,8 @@ from convspec.spec.precision import Array
 _M_PERTURB = -6
 # glibc fills what it hands out with the complement of the low byte, and 0xFF bytes are NaN in every float type.
 _FILL_WITH_NAN = 0x100
-_FILL_WITH_ZEROS = 0xFF
+# It fills what is freed with the low byte itself. This gives nearly 0 in fresh memory, and no NaN in freed memory.
+_FILL_WITH_ZEROS = 0x77
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: 0)
 
 
@@ -67,7 +68,7 @@ def block_sizes(result_sizes: Iterable[int], itemsize: int) -> list[int]:
 
 @contextmanager
 def poisoned_heap(arrays: NumpyArrays, result_sizes: Iterable[int], itemsize: int, is_zeroed: bool) -> Iterator[None]:
-    """Memory that the backend allocates and does not write then reads as NaN, or else as zero."""
+    """Memory that the backend allocates and does not write then reads as NaN, or else as nearly zero."""
     # Array libraries keep freed blocks for reuse, out of malloc's sight.
     arrays.poison(block_sizes(result_sizes, itemsize), 0 if is_zeroed else 0xFF)
     _mallopt(_M_PERTURB, _FILL_WITH_ZEROS if is_zeroed else _FILL_WITH_NAN)

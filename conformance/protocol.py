@@ -5,6 +5,10 @@ from typing import Any, Literal
 
 from convspec.spec.precision import Array
 
+Usage = Literal["inference", "twice", "repeated"]
+"""Further ways in which models call a kernel: under `no_grad`; twice before either backward pass, as a shared layer is;
+and again and again with one shape, after which it may tune itself or capture a graph."""
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -24,6 +28,9 @@ class Request:
     """What fills the memory around each tensor."""
     result_sizes: tuple[int, ...] = ()
     has_zeroed_heap: bool = False
+    usage: Usage | None = None
+    plain_data: tuple[str, ...] = ()
+    """The tensors that may hold any values, unlike boxes or indices."""
 
     @property
     def bytes(self) -> int:
@@ -32,13 +39,14 @@ class Request:
 
 @dataclass(frozen=True)
 class Stopwatch:
-    """Asks for a call to be timed. With an incoming gradient, the forward call counts too."""
+    """Asks for a call to be timed. With an incoming gradient, the forward call counts too.
+
+    Each call but the last gets other plain data, so that no result can be kept and reused.
+    """
 
     request: Request
     seconds: float
     """How long to go on taking samples. One more call then gives the results and peak memory. 0 asks for a warm-up."""
-    varied: tuple[str, ...] = ()
-    """The tensors that get other contents for each call but the last, so that no result can be kept and reused."""
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,8 @@ class Plugin:
                 check_writable(Path(self._json))
                 failed_start("check", "pytest did not finish").write_json(self._json)
             self.settings = project_settings(options, Path.cwd())
+            if not self.settings.backends:
+                raise ConvspecError("name a backend with --convspec, or in [tool.convspec]")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:

@@ -168,6 +168,8 @@ class BackendInfo(Record):
     """Of the backend's own source files."""
     operators: list[str] = []
     dtypes: list[str] = []
+    left_out: list[str] = []
+    """What the file holds, or could do, and no case reaches."""
     emulated: bool = False
     notes: list[str] = []
 

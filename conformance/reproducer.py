@@ -64,11 +64,11 @@ def _scripts(subject: Subject, scene: Scene) -> Iterator[str]:
         before.append(subject.request(case))
     is_not_finite = failure.element is not None and not isfinite(failure.element.observed)
     has_margins = is_not_finite or bool(before) or failure.kind == "modified_input"
-    setup = Setup(has_margins, is_not_finite, scene.tries)
+    setup = Setup(has_margins, is_not_finite, max(scene.tries, _SECOND_TRIES * (failure.usage == "repeated")))
     if failure.kind == "timeout":
         seconds = max(scene.hang_seconds or worker.timeout, _SHORTEST_HANG) + 2 * worker.setup_seconds
         setup = replace(setup, hang_seconds=ceil(min(seconds, 86_400)))
-    request = subject.request(case, failure.wanted)
+    request = subject.request(case, failure.wanted, failure.usage)
     yield write_script(subject.description, case, request, failure, before, setup)
     if failure.wanted and not before:
         before.append(subject.request(case))

@@ -193,14 +193,22 @@ def _call(description: Description, request: Request, failure: Failure | None = 
     keywords = [f"{k}={k if k in request.tensors else repr(value)}" for k, value in request.keywords.items()]
     arguments = ", ".join([*request.positional, *keywords])
     forward, leaves = f"backend.{request.operator}({arguments})", ", ".join(request.wanted)
+    if request.usage == "inference":
+        return ["with torch.no_grad():", *_indented(_unpacked(request, forward))]
     if not request.wanted:
         return _unpacked(request, forward)
     if f"{request.operator}_backward" in description.signatures or framework not in ("torch", "jax"):
         return [f"gradients = backend.{request.operator}_backward(grad, {arguments})"]
+    after: list[str] = []
     if framework == "torch":
         unused = "allow_unused" if failure and failure.kind == "missing" else "materialize_grads"
         lines = [f"[{leaves}] = leaves = [leaf.detach().requires_grad_() for leaf in [{leaves}]]"]
         lines += _unpacked(request, forward)
+        if request.usage == "twice":
+            others = ", ".join("-" * (name in request.plain_data) + name for name in request.wanted)
+            lines.append(f"[{leaves}] = others = [leaf.detach().requires_grad_() for leaf in [{others}]]")
+            lines.append(f"second = {forward}")
+            after = ["(second[0] if isinstance(second, (tuple, list)) else second).backward(2 * grad, inputs=others)"]
         results = f"torch.autograd.grad({request.outputs[0]}, leaves, grad, {unused}=True)"
     else:
         lines = [f"def forward({leaves}):", *_indented(_unpacked(request, forward))]
@@ -209,7 +217,7 @@ def _call(description: Description, request: Request, failure: Failure | None = 
         results = "pull_back(grad)"
     if failure and failure.tensor in request.outputs:
         return lines
-    return [*lines, f"gradients = dict(zip({list(request.wanted)}, {results}))"]
+    return [*lines, f"gradients = dict(zip({list(request.wanted)}, {results}))", *after]
 
 
 def _unpacked(request: Request, forward: str) -> list[str]:

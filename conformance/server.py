@@ -111,23 +111,41 @@ class _Invocation:
     def _work(self, with_forward: bool = False) -> Results:
         request = self.request
         if "grad" not in self.tensors:
-            return Results(self._forward())
+            return self.arrays.infer(self._forward) if request.usage == "inference" else Results(self._forward())
         if backward := getattr(self.backend.module, f"{request.operator}_backward", None):
             outputs = self._forward() if with_forward else None
             return Results(outputs, self._call(backward, ("grad", *request.positional)))
         leaves = {name: self.tensors[name] for name in request.wanted}
+        if request.usage == "twice":
+            return self._differentiate_twice(leaves)
         return self.arrays.differentiate(self._forward, leaves, self.tensors["grad"])
+
+    def _differentiate_twice(self, leaves: dict[str, Any]) -> Results:
+        """A second call on other data starts before the first one's backward pass, and ends before it is read."""
+        others = {name: -leaf if name in self.request.plain_data else leaf for name, leaf in leaves.items()}
+        others = {name: tensor.detach().requires_grad_() for name, tensor in others.items()}
+        second: list[Any] = []
+
+        def both(**first: Any) -> list[Any]:
+            outputs = self._forward(**first)
+            second.extend(self._forward(**others))
+            return outputs
+
+        results = self.arrays.differentiate(both, leaves, grad := self.tensors["grad"])
+        if results.gradients and second[0].requires_grad:
+            second[0].backward(2 * grad, inputs=list(others.values()))
+        return results
 
     def time(self, stopwatch: Stopwatch) -> Reply:
         def vary() -> None:
-            self._place(stopwatch.varied, next(_shifts))
+            self._place(self.request.plain_data, next(_shifts))
 
         work = partial(self._work, with_forward=True)
         if not stopwatch.seconds:
             vary()
             return Reply("ok", seconds=timed(self.arrays, work)[1])
         samples = sample(self.arrays, work, stopwatch.seconds, vary)
-        self._place(stopwatch.varied)
+        self._place(self.request.plain_data)
         peak = self.arrays.watch_memory()
         results, last = timed(self.arrays, work)
         peak_bytes = peak()

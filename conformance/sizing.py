@@ -23,7 +23,9 @@ def cost(call: Call) -> int:
 
 def longest_axis(call: Call) -> int:
     """Of the spatial axes."""
-    return max((max(value) for value in call.values.values() if type(value) is tuple and value), default=0)
+    spec = call.operator.spec
+    names = [*spec.dimensions, *spec.sizes, *(name for name, a in spec.attributes.items() if a.default is None)]
+    return max((max(call.values[name]) for name in names if type(call.values[name]) is tuple), default=0)
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from convspec.backends.layouts import LAYOUTS
 from convspec.conformance.case import GRAD, Case, Demand
-from convspec.conformance.protocol import Request
+from convspec.conformance.protocol import Request, Usage
 from convspec.spec.errors import ConvspecError
 from convspec.spec.operator import Operator
 from convspec.spec.precision import precision_named
@@ -42,6 +42,7 @@ class StoredCase(Record):
     demand: Demand = "conform"
     about: str = ""
     backward_first: bool = False
+    usage: Usage | None = None
     frozen: list[str] = []
     """In a backward call, the inputs whose gradients were not asked for."""
 
@@ -56,6 +57,7 @@ class StoredCase(Record):
             for name, (values, layout) in request.tensors.items()
         }
         stored = cls(op=request.operator, dtype=request.dtype, variables=request.variables, tensors=tensors)
+        stored.usage = request.usage
         if request.wanted:
             stored.frozen = [name for name in request.tensors if name not in (*request.wanted, GRAD)]
         if case:
@@ -92,6 +94,7 @@ class StoredCase(Record):
             self.demand,
             self.about,
             frozen=frozenset(self.frozen),
+            usage=self.usage,
         )
         if case.is_judged:
             case.evaluation.check_data()

@@ -11,7 +11,7 @@ from convspec.backends.layouts import CONTIGUOUS, feasible_layout
 from convspec.conformance.case import GRAD, Case
 from convspec.conformance.domain import Domain, keywords_named
 from convspec.conformance.judge import Failure, is_weak
-from convspec.conformance.protocol import Reply, Request
+from convspec.conformance.protocol import Reply, Request, Usage
 from convspec.conformance.report import BackendInfo
 from convspec.conformance.stored import StoredCase
 from convspec.conformance.trial import FORWARD_ONLY, GRADIENTS, Gap, Trial
@@ -22,6 +22,8 @@ from convspec.spec.precision import Array
 from convspec.spec.syntax import Place
 
 LEAVES_AUTODIFF = "although other cases have gradients"
+# Autotuners and graph capture take over within a few calls.
+REPEATS = 12
 
 Setting = TypeVar("Setting")
 
@@ -80,6 +82,7 @@ class Subject:
             operators=list(self.domains),
             dtypes=list(about.dtypes),
             emulated=about.is_emulated,
+            left_out=list(about.left_out),
             notes=list(self._misspelt_parameters()),
         )
 
@@ -97,7 +100,7 @@ class Subject:
         precision = case.precision.lowered(case.precision.low | self.low_precision.get(case.call.operator.name, set()))
         return case if precision == case.precision else replace(case, precision=precision)
 
-    def request(self, case: Case, wanted: tuple[str, ...] = ()) -> Request:
+    def request(self, case: Case, wanted: tuple[str, ...] = (), usage: Usage | None = None) -> Request:
         """The forward call, or the one that gives the gradients of the inputs named."""
         operator = case.call.operator
         keywords, tensors = self.domains[operator.name].keywords, case.inputs
@@ -121,6 +124,8 @@ class Subject:
             {name: case.margin(name) for name in tensors},
             tuple(prod(case.call.shapes[name]) for name in wanted or outputs) if case.is_judged else (),
             case.has_zeroed_heap,
+            usage,
+            tuple(name for name in tensors if name not in operator.family.draws),
         )
 
     def restore(self, stored: StoredCase) -> Case:
@@ -166,7 +171,21 @@ class Subject:
         # Wrong values do not keep the gradients from being judged, or a known failure would hide theirs.
         if wanted and reply.kind == "ok" and all(failure.kind != "shape" for failure in trial.failures):
             self._run_backward(case, timeout, trial, early)
+        for request in self._further_requests(case, trial):
+            if not (trial.failures or trial.limit):
+                self.judge(case, request, self.worker.call(request, timeout), trial)
         return trial
+
+    def _further_requests(self, case: Case, trial: Trial) -> list[Request]:
+        is_torch, operator = self.description.arrays.startswith("torch"), case.call.operator
+        has_gradients = bool(trial.observed.keys() - operator.spec.outputs.keys())
+        if case.usage == "repeated":
+            return [self.request(case, (), case.usage)] * REPEATS
+        if case.usage == "inference" and is_torch:
+            return [self.request(case, (), case.usage)]
+        if case.usage == "twice" and is_torch and has_gradients and operator.name not in self.backward_keywords:
+            return [self.request(case, case.differentiable, case.usage)]
+        return []
 
     def _call(
         self, case: Case, wanted: tuple[str, ...], timeout: float | None, meanwhile: Callable[[], object] = object

@@ -255,6 +255,11 @@ class Tally:
     def _omissions(self, declined_when: str | None) -> Iterator[Omission]:
         yield from self._stops()
         yield from self.evidence.omissions(declined_when)
+        subject, has_backward = self.subject, self.operator.name in self.subject.backward_keywords
+        if not self.operator.spec.gradients and subject.may_have_gradients(self.operator.name):
+            yield Omission("results", "gradients (the spec has none)", "")
+        elif has_backward and subject.description.arrays not in ("numpy", "cupy"):
+            yield Omission("results", "autodiff (the backward function ran in its place)", "")
         if parts := " and ".join(sorted(self.precision.low)):
             yield Omission(
                 "precision",

@@ -106,13 +106,12 @@ class Timer:
     def _measure(self, load: Load) -> None:
         timing, worker, case = self.timing, self._subject.worker, load.case
         request = self._subject.request(case, case.differentiable if self._is_both else ())
-        varied = tuple(name for name in request.tensors if name not in case.call.operator.family.draws)
         longest = min(worker.timeout, _LONGEST_CALL)
         # The first call may compile.
-        reply = worker.call(Stopwatch(request, 0, varied), waited := COMPILING_TIMEOUTS * worker.timeout)
+        reply = worker.call(Stopwatch(request, 0), waited := COMPILING_TIMEOUTS * worker.timeout)
         if reply.kind == "ok":
             # A slow call is made twice: once for the time, and once for the results.
-            reply = worker.call(Stopwatch(request, _SAMPLING_SECONDS, varied), 2 * longest + 10 * _SAMPLING_SECONDS)
+            reply = worker.call(Stopwatch(request, _SAMPLING_SECONDS), 2 * longest + 10 * _SAMPLING_SECONDS)
             waited = longest
         if reply.kind in ("declined", "no_gradient"):
             timing.note = reply.detail

@@ -25,6 +25,11 @@ _LARGE_ENOUGH_TO_FILL_MEMORY = 1000
 _FEWEST_TRIES = 30
 # Seen once in n cases, a failure may be four times rarer than that and still be missed under 1% of the time.
 _TRIES_PER_CASE_SEEN = 20
+_USAGES = {
+    "inference": "under no_grad",
+    "twice": "when a second call comes before the backward pass",
+    "repeated": "when the same call is made again and again",
+}
 
 
 class Gap(NamedTuple):
@@ -35,6 +40,13 @@ class Gap(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}"
+
+    @property
+    def brief(self) -> str:
+        """Without the backend's own words, which may differ from case to case."""
+        return self.name + next(
+            (f" ({word})" for word in (FORWARD_ONLY, "declined") if self.reason.startswith(word)), ""
+        )
 
 
 @dataclass
@@ -93,12 +105,16 @@ class Trial:
 
     def fail(self, failure: Failure, case: Case, request: Request, reply: Reply) -> None:
         headline, newline, detail = failure.message.partition("\n")
-        if request.wanted and request.wanted != case.differentiable:
+        if request.usage:
+            headline += f", {_USAGES[request.usage]}"
+        elif request.wanted and request.wanted != case.differentiable:
             headline += f", with a gradient wanted only for {' and '.join(request.wanted)}"
         elif request.wanted and failure.tensor in request.outputs:
             headline += ", in the call that records gradients"
         message = headline + newline + detail
-        self.failures.append(replace(failure, message=message, output=reply.output, wanted=request.wanted))
+        self.failures.append(
+            replace(failure, message=message, output=reply.output, wanted=request.wanted, usage=request.usage)
+        )
 
 
 def tries_needed(repeats: bool, failures: int, cases: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from convspec.spec.arithmetic import product
 from convspec.spec.limits import MAX_TERMS, check_size
 from convspec.spec.precision import SUMS, Array, Precision
-from convspec.spec.real import OPEN, Radius, Real, Value, largest, lift, plus
+from convspec.spec.real import OPEN, Radius, Real, Value, largest, lift, or_zero, plus
 
 Shape = tuple[int, ...]
 
@@ -64,11 +64,13 @@ class Sum:
     slack: Radius = None
     scale: float = 0.0
     largest_term: float = 0.0
+    is_whole: bool = True
+    """Every term is an exact integer. This is followed only where sums are held in 16 bits."""
 
     def map(self, move: Callable[[Any], Any]) -> "Sum":
         radii = (self.magnitude, self.count, self.error, self.slack)
         magnitude, count, error, slack = (None if radius is None else move(radius) for radius in radii)
-        return Sum(move(self.value), magnitude, count, error, slack, self.scale, self.largest_term)
+        return Sum(move(self.value), magnitude, count, error, slack, self.scale, self.largest_term, self.is_whole)
 
     def __add__(self, other: "Sum") -> "Sum":
         return Sum(
@@ -79,6 +81,7 @@ class Sum:
             plus(self.slack, other.slack),
             self.scale + other.scale,
             max(self.largest_term, other.largest_term),
+            self.is_whole and other.is_whole,
         )
 
     def hull(self, other: "Sum") -> "Sum":
@@ -92,8 +95,12 @@ class Sum:
     def total(self, precision: Precision) -> Real:
         if self.magnitude is None:
             return Real(self.value, self.error, self.slack, self.scale)
-        error = plus(self.error, (self.count + 1) * precision.sum_unit * self.magnitude)
+        error = plus(self.error, (self.count + 1) * precision.unit * self.magnitude)
         if SUMS in precision.low:
+            # In any order, no partial sum is larger than all the terms of one sign together.
+            partial = (self.magnitude + np.abs(self.value) + or_zero(self.slack)) / 2
+            is_exact = self.is_whole & (partial <= 2**precision.bits)
+            error = error + ~is_exact * (self.count + 1) * precision.narrow_unit * partial
             # Each term may underflow. A mean is summed before it is divided, and may overflow on the way.
             error = error + self.count * precision.smallest + OPEN * (self.count * self.scale > precision.largest)
         error = np.minimum(error, OPEN)
@@ -120,6 +127,7 @@ def contract(factors: list[Value], summed: Collection[int], precision: Precision
     a_reach = plus(a_size, a.slack)
     result = Sum(dot(a.value, b.value), scale=prod(real.data_scale for real in reals))
     result.magnitude, result.count, result.largest_term = layout.measure(a_reach, b_reach)
+    result.is_whole = SUMS in precision.low and all(r.radius is None and not np.any(r.value % 1) for r in reals)
     result.slack = plus(dot(a_size, b.slack), dot(a.slack, b_reach))
     # A narrow type may round each product of data, a partial sum and the result, and a computed operand as it is built.
     computed, data = sum(r.error is not None for r in reals), sum(r.scale is not None for r in reals)

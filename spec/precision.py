@@ -54,11 +54,6 @@ class Precision:
         return replace(self, low=frozenset(part for part in parts if self.is_16_bit or part == TRANSFORMS))
 
     @property
-    def sum_unit(self) -> float:
-        """Unit roundoff of a running sum."""
-        return self.narrow_unit if SUMS in self.low else self.unit
-
-    @property
     def position_unit(self) -> float:
         """Half of what one operation on a position may err by.
 

@@ -42,6 +42,8 @@ forward: |
         ("def conv1d_backwards(grad, x): ...", "conv1d_backward"),
         ("def maxpool1d(x): ...\nif __name__ == '__main__': maxpool1d(0)", "max_pool1d"),
         ("DTYPE = ['float16']", "DTYPES"),
+        ("SUPPORTED_DTYPES = ['float16']", "DTYPES"),
+        ("GRADS = True", "GRADIENTS"),
         ("gradients = True", "GRADIENTS"),
         ("SUPPORT = {'conv1d': 'K == 3'}", "SUPPORTS"),
         ("LOWPRECISION = {'conv1d': ['sums']}", "LOW_PRECISION"),
@@ -64,7 +66,8 @@ def test_helpers_are_not_near_misses(backend):
         class Conv3d: ...
         def conv1d(x, w): return grid_sample(right.conv1d(x, w))
     """)
-    assert check(path, cases=2).ok
+    report = check(path, cases=2)
+    assert report.ok and "conv1d_forward, conv, conv2d_reference, ps_roi_align (no operator" in last_line(report)
 
 
 def test_a_dtype_that_never_ran_gives_no_verdict(backend):
@@ -155,7 +158,7 @@ def test_coverage_counts_only_what_was_judged(backend):
 
 def test_only_the_shards_of_one_kernel_merge_into_a_pass(backend, tmp_path):
     (tmp_path / "helper.py").write_text("SHIFT = 0")
-    path = backend(f"import helper\nDTYPES = ['float32', 'float64']\n{RIGHT}")
+    path = backend(f"def _later(): import helper\nDTYPES = ['float32', 'float64']\n{RIGHT}")
     first, second = (check(path, cases=2, shard=f"{number}/2") for number in (1, 2))
     assert merged([first, second]).ok
     assert "twice" in merged([first, second, first]).problem
@@ -185,6 +188,20 @@ def test_a_backend_that_pytest_cannot_load_leaves_no_pass(backend, tmp_path):
     command = [sys.executable, "-m", "pytest", "--continue-on-collection-errors", *arguments]
     subprocess.run(command, capture_output=True, cwd=tmp_path)
     assert json.loads((tmp_path / "r.json").read_text())["results"] and read_report(tmp_path / "r.json").exit_code == 2
+
+
+def test_a_pytest_option_never_runs_nothing(backend, tmp_path):
+    command = [sys.executable, "-m", "pytest", "--convspec-cases=2"]
+    assert subprocess.run(command, capture_output=True, cwd=tmp_path).returncode == pytest.ExitCode.USAGE_ERROR
+    wrong = backend("def conv1d(x, w): return right.conv1d(x, w) + 1")
+    (tmp_path / "pyproject.toml").write_text(f"[tool.convspec]\nbackends = [{wrong!r}]")
+    assert subprocess.run(command, capture_output=True, cwd=tmp_path).returncode == 1
+
+
+def test_gradients_that_the_spec_lacks_are_named(backend, tmp_path):
+    (spec := tmp_path / "spec.yaml").write_text(SEGMENTS.replace("START", "start"))
+    path = backend("def segment_heads(x, n): return x[n.cumsum() - n]\ndef segment_heads_backward(grad, x, n): ...")
+    assert "gradients (the spec has none)" in last_line(check(path, spec=spec, cases=2))
 
 
 def test_a_report_that_is_also_the_input_survives_a_mistake(backend, cli, tmp_path):

@@ -73,11 +73,25 @@ def test_truncated_operands_are_told_to_declare_tf32(backend):
         ("bfloat16", "right.conv1d(x[:, :-1], w[:, :-1]) if x.shape[1] > 32 else right.conv1d(x, w)"),
         ("float32", "right.conv1d(x[:, :-1], w[:, :-1]) if x.shape[1] > 256 else right.conv1d(x, w)"),
         ("float16", "right.conv1d(x, w[..., ::-1])"),
+        ("float16", "right.conv1d(x, w) * np.float16(1.02)"),
+        ("float32", "right.conv1d(x, w) * np.float32(1.004)"),
     ],
 )
 def test_a_wrong_kernel_gets_no_advice(backend, dtype, body):
     report = check(backend(f"DTYPES = [{dtype!r}]\ndef conv1d(x, w): return {body}"), cases=80)
     assert report.exit_code == 1 and not advice(report)
+
+
+@pytest.mark.parametrize(
+    ("part", "body"),
+    [
+        ("transforms", "right.conv1d(x, w) * x.dtype.type(1.1)"),
+        ("sums", "right.conv1d(x[:, :64], w[:, :64]) if 64 < x.shape[1] < 128 else right.conv1d(x, w)"),
+    ],
+)
+def test_a_declaration_does_not_hide_a_bug(backend, part, body):
+    settings = f"DTYPES = ['bfloat16']\nLOW_PRECISION = {{'conv1d': {part!r}}}"
+    assert check(backend(f"{settings}\ndef conv1d(x, w): return {body}")).exit_code == 1
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,17 @@ TORCH = """
 import torch, torch.nn.functional as F
 ARRAYS = "torch"
 def convolve(x, w, stride=1): return F.conv1d(x.contiguous(), w.contiguous(), None, stride)
+class Global(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, w, stride):
+        Global.w = w
+        ctx.x, ctx.stride = x, stride
+        return convolve(x, w, stride)
+    @staticmethod
+    def backward(ctx, grad):
+        x, w, grad = ctx.x.contiguous(), Global.w.contiguous(), grad.contiguous()
+        dx = F.grad.conv1d_input(x.shape, w, grad, ctx.stride)
+        return dx, F.grad.conv1d_weight(x, w.shape, grad, ctx.stride), None
 """
 
 
@@ -25,8 +36,10 @@ def findings(report):
          "other cases"),
         ("return convolve(x, w * x.requires_grad + w.detach() * (not x.requires_grad), stride)", "value", "dweight",
          "only for weight"),
+        ("return convolve(x, w, stride) + (not torch.is_grad_enabled())", "value", "y", "no_grad"),
+        ("return Global.apply(x, w, stride)", "value", "dx", "second call"),
     ],
-    ids=["wrong output", "exception", "leaves autodiff", "frozen input"],
+    ids=["wrong output", "exception", "leaves autodiff", "frozen input", "inference", "shared layer"],
 )  # fmt: skip
 def test_a_fault_on_the_training_path_fails(backend, body, kind, tensor, words):
     report = check(backend(f"{TORCH}def conv1d(x, w, stride): {body}"), cases=30)
@@ -34,6 +47,18 @@ def test_a_fault_on_the_training_path_fails(backend, body, kind, tensor, words):
     assert (finding.kind, finding.tensor, finding.reproduced) == (kind, tensor, True) and words in finding.message
     assert not any("forward only" in gap for gap in report.results[0].not_exercised)
     assert replay(report).exit_code == 1
+
+
+def test_a_kernel_that_goes_wrong_once_it_is_warm_fails(backend):
+    path = backend("""
+        calls = {}
+        def conv1d(x, w):
+            key = x.tobytes(), w.tobytes()
+            calls[key] = calls.get(key, 0) + 1
+            return right.conv1d(x, w) + (calls[key] > 9)
+    """)
+    (finding,) = findings(check(path))
+    assert finding.reproduced and "again and again" in finding.message
 
 
 def test_a_wrong_output_under_a_custom_vjp_fails(backend):

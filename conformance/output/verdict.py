@@ -41,13 +41,17 @@ def _verdict(report: Report, has_known: bool) -> str:
 
 def _known(report: Report) -> str:
     places: dict[str, list[Result]] = defaultdict(list)
+    counts = Counter[str]()
     for result in report.results:
         for finding in (finding for finding in result.findings if finding.known is not None):
-            places[str(finding.known).strip().rstrip(".")].append(result)
+            places[reason := str(finding.known).strip().rstrip(".")].append(result)
+            counts[reason] += finding.count
     if len(places) > _MOST_NAMED:
         names = [f"{len(places)} faults in {_where(report, (r for results in places.values() for r in results), 12)}"]
     else:
-        names = [f"{_where(report, results)} ({reason})" for reason, results in places.items()]
+        names = [
+            f"{_where(report, results)} ({reason}; failures: {counts[reason]})" for reason, results in places.items()
+        ]
     if workloads := [f"{timing.op} on {timing.workload}" for timing in report.timings if timing.is_known]:
         names.append(_some(workloads))
     return f" Known failures: {'; '.join(names)}." if names else ""
@@ -71,7 +75,14 @@ def _where(report: Report, results: Iterable[Result], most: int = _MOST_NAMED) -
 def left_out(report: Report) -> str:
     if report.command == "replay":
         return "Not tested: anything but the stored findings." if report.ok and report.results else ""
-    gaps = [*_unsupported(report), *_omissions(report), *_not_chosen(report), *_missed_goals(report), *_untimed(report)]
+    gaps = [
+        *_unsupported(report),
+        *_omissions(report),
+        *_not_chosen(report),
+        *dict.fromkeys(text for backend in report.backends for text in backend.left_out),
+        *_missed_goals(report),
+        *_untimed(report),
+    ]
     return one_line(f"Not tested: {'; '.join(gaps)}.") if gaps else ""
 
 
