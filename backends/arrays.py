@@ -1,6 +1,6 @@
 """Moves arrays to and from each framework. A framework is imported only when a backend asks for it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -80,7 +80,9 @@ class NumpyArrays:
         """The result tells the most memory taken since now, if that can be known."""
         return watch_resident_memory() if self.device_name == "cpu" else lambda: None
 
-    def differentiate(self, function: Forward, inputs: Mapping[str, Any], grad: Any) -> Results:
+    def differentiate(
+        self, function: Forward, inputs: Mapping[str, Any], grad: Any, required: Collection[str]
+    ) -> Results:
         return Results(why_no_gradients="it has no backward function")
 
     def infer(self, function: Forward) -> Results:
@@ -155,7 +157,9 @@ class TorchArrays(NumpyArrays):
         before = self.torch.cuda.memory_allocated(self.device)
         return lambda: int(self.torch.cuda.max_memory_allocated(self.device) - before)
 
-    def differentiate(self, function: Forward, inputs: Mapping[str, Any], grad: Any) -> Results:
+    def differentiate(
+        self, function: Forward, inputs: Mapping[str, Any], grad: Any, required: Collection[str]
+    ) -> Results:
         leaves = {name: tensor.detach().requires_grad_() for name, tensor in inputs.items()}
         try:
             with self.torch.enable_grad():
@@ -172,7 +176,9 @@ class TorchArrays(NumpyArrays):
             if trouble.lacks_a_formula(error):
                 return Results(outputs, why_no_gradients=f"it has no autograd formula ({_first_line(error)})")
             raise
-        if all(gradient is None for gradient in gradients):
+        # A wrapper that adds the bias to a forward-only kernel's result is still forward only.
+        telling = [gradient for name, gradient in zip(leaves, gradients) if name in required] or gradients
+        if all(gradient is None for gradient in telling):
             return Results(outputs, why_no_gradients="its output is not connected to its inputs")
         filled = [self.torch.zeros_like(leaf) if g is None else g for leaf, g in zip(leaves.values(), gradients)]
         return Results(outputs, dict(zip(leaves, filled)))
@@ -223,7 +229,9 @@ class JaxArrays(NumpyArrays):
     def copy(self, source: Any, target: Any) -> Any:
         return source.copy()
 
-    def differentiate(self, function: Forward, inputs: Mapping[str, Any], grad: Any) -> Results:
+    def differentiate(
+        self, function: Forward, inputs: Mapping[str, Any], grad: Any, required: Collection[str]
+    ) -> Results:
         def first_and_all(leaves: dict[str, Any]) -> tuple[Any, list[Any]]:
             outputs = function(**leaves)
             return outputs[0], outputs

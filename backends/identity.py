@@ -10,7 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-_LIBRARIES = ("numpy", "torch", "torchvision", "triton", "cupy", "jax", "onnxruntime")
+LIBRARIES = ("numpy", "torch", "torchvision", "triton", "cupy", "jax", "onnxruntime")
 _KERNEL_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".cl", ".ptx", ".cubin", ".so", ".dylib")
 
 
@@ -76,7 +76,7 @@ def packages_used(module: Any) -> set[str]:
 
 
 def library_versions(module: Any) -> dict[str, str]:
-    names = [*_LIBRARIES, *sorted(packages_used(module) - sys.stdlib_module_names)]
+    names = [*LIBRARIES, *sorted(packages_used(module) - sys.stdlib_module_names)]
     return {name: str(version) for name in names if (version := _attribute(sys.modules.get(name), "__version__"))}
 
 

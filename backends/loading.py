@@ -13,7 +13,7 @@ from typing import Any
 
 from convspec.backends import identity
 from convspec.backends.arrays import arrays_named, require
-from convspec.backends.near_misses import near_misses, stray_functions
+from convspec.backends.near_misses import is_helper, near_misses, stray_functions
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.precision import LOW_PRECISION_PARTS, dtype_names
 from convspec.spec.text import listed_names
@@ -116,7 +116,7 @@ class Backend:
             device=self.arrays.device_name,
             has_layouts=self.arrays.has_layouts,
             dtypes=tuple(dtype_names(dtypes)),
-            signatures={name: self._signature(name) for name in sorted(wanted) if hasattr(self.module, name)},
+            signatures={name: self._signature(name) for name in sorted(wanted) if self._defines(name)},
             low_precision=self._low_precision(),
             supports=dict(supports),
             requires_gradients=self._setting("GRADIENTS", bool, False),
@@ -148,6 +148,12 @@ class Backend:
             for name in sorted(parts[key] - set(LOW_PRECISION_PARTS)):
                 raise ConvspecError(f"LOW_PRECISION cannot hold {name!r}. {suggest(name, LOW_PRECISION_PARTS)}")
         return parts
+
+    def _defines(self, name: str) -> bool:
+        """A module of that name is no operator, and nor is a library's built-in function that the file calls."""
+        value = getattr(self.module, name, None)
+        is_borrowed = inspect.ismodule(value) or (inspect.isbuiltin(value) and is_helper(self.module, name))
+        return hasattr(self.module, name) and not is_borrowed
 
     def _signature(self, name: str) -> inspect.Signature:
         try:
@@ -211,4 +217,5 @@ def _import_failure(error: BaseException) -> str:
         return f"{error.filename}:{error.lineno}: {error.msg}"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     place = f"{frames[0].filename}:{frames[0].lineno}: " if frames else ""
-    return f"{place}importing it raised {type(error).__name__}: {error}"
+    advice = ". Name a module in a package with dots, as in package.module" * ("relative import" in str(error))
+    return f"{place}importing it raised {type(error).__name__}: {error}{advice}"

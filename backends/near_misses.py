@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
+from convspec.backends.identity import LIBRARIES
 from convspec.spec.precision import PRECISIONS
 
 SETTINGS = ("ARRAYS", "DTYPES", "SUPPORTS", "GRADIENTS", "LOW_PRECISION", "ON_DTYPE", "EMULATED")
@@ -27,7 +28,7 @@ def near_misses(module: Any, families: Mapping[str, str]) -> list[str]:
         if name in (*functions, *SETTINGS):
             continue
         meant = [setting for setting in dict.fromkeys(_settings_meant(name)) if _suits(setting, value)]
-        if not meant and callable(value) and not inspect.isclass(value):
+        if not meant and callable(value) and not inspect.isclass(value) and not _is_a_librarys(name, value):
             meant = _functions_meant(name, families)
         if meant and not any(hasattr(module, right) for right in meant):
             suspects[name] = meant
@@ -51,6 +52,17 @@ def stray_functions(module: Any, operators: Collection[str]) -> list[str]:
     return [name for name in names if name not in used]
 
 
+def is_helper(module: Any, name: str) -> bool:
+    """Whether the file uses the name itself. A compiled module's functions are its own."""
+    return str(getattr(module, "__file__", "")).endswith(".py") and name in _names_in_use(module, [name])
+
+
+def _is_a_librarys(name: str, value: Any) -> bool:
+    """Imported under its own name, as `from numpy import resize` does."""
+    package = str(getattr(value, "__module__", "")).partition(".")[0]
+    return package in (*LIBRARIES, "scipy") and getattr(value, "__name__", "") == name
+
+
 def _settings_meant(name: str) -> list[str]:
     """Also by a word that it holds, as SUPPORTED_DTYPES does."""
     words = {word.removesuffix("S") for word in name.split("_") if word.endswith("S")}
@@ -67,7 +79,8 @@ def _alike(name: str, choices: Collection[str]) -> list[str]:
 
     def likeness(choice: str) -> float:
         theirs = _squashed(choice)
-        if sorted(ours) == sorted(theirs):
+        # With another first letter the same words may mean the opposite, as from space to depth does.
+        if sorted(ours) == sorted(theirs) and ours[0] == theirs[0]:
             return 1
         # Another rank, or a further word, makes another function.
         if re.findall(r"\d", ours) != re.findall(r"\d", theirs) or abs(len(ours) - len(theirs)) > 1:
@@ -94,15 +107,15 @@ def _functions_meant(name: str, families: Mapping[str, str]) -> list[str]:
 def _suits(setting: str, value: Any) -> bool:
     """Whether the value could be that setting's. `gradients = {}` is somebody's variable."""
     if setting == "DTYPES":
+        if isinstance(value, Mapping):
+            return False
         items = value if isinstance(value, list | tuple | set) else [value]
         return any(re.search(rf"{'|'.join(PRECISIONS)}|(fp|bf)\d\d", str(item).lower()) for item in items)
     if setting == "ON_DTYPE":
         return callable(value)
     if setting == "ARRAYS":
         return isinstance(value, str)
-    return (
-        isinstance(value, bool) if setting in ("GRADIENTS", "EMULATED") else isinstance(value, Mapping) and bool(value)
-    )
+    return value is True if setting in ("GRADIENTS", "EMULATED") else isinstance(value, Mapping) and bool(value)
 
 
 def _names_in_use(module: Any, suspects: Collection[str]) -> set[str]:

@@ -7,12 +7,14 @@ import traceback
 _REFUSES_TO_RECORD = re.compile(
     r"requires?[ _]grad|automatic differentiation|(inference|forward)[ -]only"
     r"|Tracer\w*Error|ConcretizationTypeError|not support JVP|Differentiation rule|cannot be differentiated"
-    r"|Reverse-mode differentiation|Linearization failed",
+    r"|Reverse-mode differentiation|Linearization failed|Cannot apply JAX transformations",
     re.IGNORECASE,
 )
 _LACKS_A_FORMULA = re.compile(
     r"derivative for .* is not implemented|no autograd formula|must implement either|Transpose rule"
     r"|Reverse-mode differentiation|do not support transpose"
+    r"|backward\b.{0,30}not (implemented|supported)|no backward|(inference|forward)[ -]only",
+    re.IGNORECASE,
 )
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|out[ _]of[ _]memory|(can't|cannot|failed to|unable to) allocate|bad_alloc|RESOURCE_EXHAUSTED",

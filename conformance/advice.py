@@ -89,7 +89,8 @@ def advise(faults: Sequence[Fault], run: Run) -> None:
 
 def _fits(fault: Fault, precision: Precision, run: Run) -> bool:
     tensor, judged = fault.failure.tensor, 0
-    if TRANSFORMS in precision.low - fault.case.precision.low and longest_axis(fault.case.call) <= 1:
+    calls = [fault.case.call, *(member.case.call for member in fault.members)]
+    if TRANSFORMS in precision.low - fault.case.precision.low and min(map(longest_axis, calls)) <= 1:
         return False  # It fails on a single pixel, which no tile spreads.
     # The worst come first, so that a bad fit shows soon.
     members = sorted(fault.members, key=lambda member: -member.failure.excess)

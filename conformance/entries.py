@@ -38,6 +38,8 @@ def entries_for(fault: Fault, backend: str, sent: Sequence[Sent]) -> list[dict[s
         for digest, failure in by_case.items():
             listed[digest] = str(failure.spread.fingerprint) if failure.spread and fault.is_steady else ""
         symptoms = {symptom for failure in seen if failure.spread for symptom in failure.spread.symptoms}
+        # Another seed's cases may be small enough for a few NaN to fill them.
+        symptoms = {"nan" if symptom == "partly_nan" else symptom for symptom in symptoms}
         entry = {
             "op": operator.name,
             "backend": backend,

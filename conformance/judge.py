@@ -13,8 +13,8 @@ from convspec.spec.precision import POSITIONS, TRANSFORMS, Array, Precision
 
 Kind = Literal["value", "shape", "dtype", "missing", "modified_input", "exception", "crash", "timeout", "accepted"]
 
-Symptom = Literal["nan", "constant", "mirrored", "finite"]
-"""What wrong values look like: NaN or infinite; one number throughout; the right ones reversed or negated; other."""
+Symptom = Literal["nan", "partly_nan", "constant", "mirrored", "finite"]
+"""What wrong values look like: NaN or infinite, throughout or in part; one number; the right ones mirrored; other."""
 
 MOST_UNJUDGED = 0.5
 """With a larger share of a result's elements unjudged, there is no verdict."""
@@ -193,7 +193,9 @@ def _spread(expected: Expected, observed: Array, excess: Array) -> Spread:
 def _symptoms(expected: Expected, observed: Array, wrong: Array) -> frozenset[Symptom]:
     is_finite = np.isfinite(wrong)
     if not is_finite.all():
-        return frozenset(["nan", "finite"] if is_finite.any() else ["nan"])
+        is_total = observed.size >= _TELLING_VALUES and not np.isfinite(observed).any()
+        symptom: Symptom = "nan" if is_total else "partly_nan"
+        return frozenset([symptom, "finite"] if is_finite.any() else [symptom])
     is_clear = np.abs(expected.value) > 4 * (expected.bound + expected.slack)
     if np.unique(expected.value[is_clear][:1000]).size >= _TELLING_VALUES:
         # Zeros are left to `finite`, because a kernel that drops work leaves nothing else in some cases.

@@ -31,6 +31,7 @@ PASSED = "ok"
 """In `cases`, what follows a case that meets the condition and yet passed."""
 
 _FACTS = {"dtype": tuple(PRECISIONS), "layout": LAYOUTS}
+_NOT_FINITE = {"nan", "partly_nan"}
 _MARKS = "wrong"
 _LISTED_CASE = re.compile(rf"[0-9a-f]{{10}}(:({PASSED}|-?(inf|\d+(\.\d*)?(e[-+]\d+)?)(/\d+)?))?")
 # Written entries list their cases, at a few thousand bytes each.
@@ -101,7 +102,8 @@ class KnownFailure:
         if entry.observed and (failure.kind == "value" or not entry.kind):
             symptoms = failure.spread.symptoms if failure.spread else {"finite" if failure.element else None}
             has_poison = "poison" in entry.observed and not case.has_zeroed_heap
-            if not symptoms <= {*entry.observed, *["nan"] * has_poison}:
+            has_nan = has_poison or "nan" in entry.observed
+            if not symptoms <= {*entry.observed, *(_NOT_FINITE if has_nan else ())}:
                 return False
         if not (result := self.listed and self.listed.get(case.digest)):
             return True
@@ -115,7 +117,7 @@ class KnownFailure:
         if (
             "poison" in self.entry.observed
             and failure.spread
-            and "nan" in failure.spread.symptoms
+            and failure.spread.symptoms & _NOT_FINITE
             and not case.has_zeroed_heap
         ):
             control = control.unpoisoned()

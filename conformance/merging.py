@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from convspec.conformance.report import FORMAT, BackendInfo, Report, Result, Status
+from convspec.conformance.report import FORMAT, BackendInfo, KnownFailureUse, Report, Result, Status, Timing
 from convspec.spec.catalog import built_in
 from convspec.spec.errors import ConvspecError
 from convspec.spec.precision import PRECISIONS
@@ -41,6 +41,7 @@ def read_report(path: Path | str) -> Report:
 
 def merged(reports: Sequence[Report]) -> Report:
     """Shards of one run, or whole runs. Where several judged the same thing, the worst verdict stands."""
+    reports = _with_one_name_each(reports)
     first = reports[0]
     whole = Report(
         command=first.command,
@@ -57,6 +58,26 @@ def merged(reports: Sequence[Report]) -> Report:
     problems = [*_mismatches(reports), *(_problem(parts) for parts in _runs(reports))]
     whole.incomplete = next(filter(None, problems), None)
     return whole
+
+
+def _with_one_name_each(reports: Sequence[Report]) -> list[Report]:
+    """One machine's k.py is another's ./k.py or /build/k.py, if their sources are the same."""
+    first_names: dict[tuple[str, str], str] = {}
+    renamed = [report.model_copy(deep=True) for report in reports]
+    for report in renamed:
+        taken = {backend.name for backend in report.backends}
+        for backend in (backend for backend in report.backends if backend.digest):
+            name = first_names.setdefault((Path(backend.name).name, backend.digest), backend.name)
+            if name not in taken:
+                records: list[Result | Timing | KnownFailureUse] = [
+                    *report.results,
+                    *report.timings,
+                    *report.known_failures,
+                ]
+                for record in (record for record in records if record.backend == backend.name):
+                    record.backend = name
+                backend.name = name
+    return renamed
 
 
 def _without_repeats(reports: Sequence[Report]) -> Iterator[Report]:
@@ -93,7 +114,6 @@ def _runs(reports: Sequence[Report]) -> Iterable[list[Report]]:
             report.strict,
             report.split,
             *report.requested_ops,
-            *report.requested_dtypes,
             *names,
             *{count for _, count in report.shards},
         )
@@ -108,7 +128,7 @@ def _problem(parts: list[Report]) -> str | None:
         return problem
     present, count = Counter(number for part in parts for number, _ in part.shards), parts[0].shards[0][1]
     if missing := next((number for number in range(1, count + 1) if number not in present), None):
-        return f"shard {missing}/{count} is missing, or ran with other settings"
+        return f"shard {missing}/{count} is missing, or ran with other backends, operators, dtypes or settings"
     if repeated := next((number for number, times in present.items() if times > 1), None):
         return f"shard {repeated}/{count} is there twice, so the reports are from more than one run"
     results = [result for part in parts for result in part.results]

@@ -231,7 +231,8 @@ def _unpacked(request: Request, forward: str) -> list[str]:
 def _assertion(case: Case, request: Request, failure: Failure) -> list[str]:
     name, is_gradient = failure.tensor or request.outputs[0], failure.tensor not in (None, *request.outputs)
     if is_gradient and name[1:] not in request.wanted:
-        return ["assert any(gradient is not None for gradient in gradients.values())"] * (failure.kind == "missing")
+        names = [name for name in request.wanted if name in request.positional] or list(request.wanted)
+        return [f"assert any(gradients[name] is not None for name in {names})"] * (failure.kind == "missing")
     result = f"gradients[{name[1:]!r}]" if is_gradient else name
     if element := failure.element:
         observed = " + ".join(f"float({result}{list(index)})" for index in (element.index, *element.also))

@@ -118,7 +118,7 @@ class _Invocation:
         leaves = {name: self.tensors[name] for name in request.wanted}
         if request.usage == "twice":
             return self._differentiate_twice(leaves)
-        return self.arrays.differentiate(self._forward, leaves, self.tensors["grad"])
+        return self.arrays.differentiate(self._forward, leaves, self.tensors["grad"], request.positional)
 
     def _differentiate_twice(self, leaves: dict[str, Any]) -> Results:
         """A second call on other data starts before the first one's backward pass, and ends before it is read."""
@@ -131,7 +131,7 @@ class _Invocation:
             second.extend(self._forward(**others))
             return outputs
 
-        results = self.arrays.differentiate(both, leaves, grad := self.tensors["grad"])
+        results = self.arrays.differentiate(both, leaves, grad := self.tensors["grad"], self.request.positional)
         if results.gradients and second[0].requires_grad:
             second[0].backward(2 * grad, inputs=list(others.values()))
         return results

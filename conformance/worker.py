@@ -41,6 +41,8 @@ _IMPORT_TIMEOUTS = 10
 _SHORTEST_IMPORT_TIMEOUT = 60
 COMPILING_TIMEOUTS = 4
 """A call may take this many timeouts if it is quick the next time, as one that compiles is."""
+# In seconds. A quicker first call is taken to be all set-up.
+_WORTH_TIMING_AGAIN = 0.25
 # While no call has returned, one exception in so many gets a fresh process, in case it is only this one that is broken.
 _EXCEPTIONS_PER_RESTART = 10
 
@@ -169,18 +171,22 @@ class Worker:
         reply: Reply = self._exchange(request, limit, meanwhile)
         if reply.kind in ("timeout", "crash"):
             return reply
-        is_late = reply.seconds > self.timeout
-        if reply.kind != "declined" and (is_first or is_late):
+        if reply.kind != "declined" and (is_first or reply.seconds > self.timeout):
             self._called.add(function)
-            self.setup_seconds = max(self.setup_seconds, reply.seconds)
-            self.start_up_seconds += reply.seconds
-            reply.seconds = 0
-        if is_late and reply.kind == "ok":
-            again: Reply = self._exchange(request, self.timeout)
-            reply = again if again.kind != "ok" else replace(reply, seconds=again.seconds)
+            reply = self._without_setup(request, reply)
         if reply.kind == "ok" and not request.wanted and (not self._canary or request.bytes < self._canary.bytes):
             self._canary = request
         return reply
+
+    def _without_setup(self, request: Request, first: Reply) -> Reply:
+        """The same reply with the time of a second call, which has nothing left to compile."""
+        again = replace(first, seconds=0)
+        if first.kind == "ok" and first.seconds > _WORTH_TIMING_AGAIN:
+            again = self._exchange(request, self.timeout)
+        setup = max(first.seconds - again.seconds, 0)
+        self.setup_seconds = max(self.setup_seconds, setup)
+        self.start_up_seconds += setup
+        return replace(first, seconds=again.seconds) if again.kind == first.kind else again
 
     def _is_beyond_use(self) -> bool:
         """After some errors every call fails, whatever the array library says about its device."""

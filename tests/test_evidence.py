@@ -64,10 +64,16 @@ def test_helpers_are_not_near_misses(backend):
         def ps_roi_align(x): ...
         def _maxpool1d(x): ...
         class Conv3d: ...
+        import json as conv2d
+        from numpy import resize
+        def space_to_depth(x): ...
         def conv1d(x, w): return grid_sample(right.conv1d(x, w))
     """)
     report = check(path, cases=2)
-    assert report.ok and "conv1d_forward, conv, conv2d_reference, ps_roi_align (no operator" in last_line(report)
+    assert (
+        report.ok
+        and "conv1d_forward, conv, conv2d_reference, ps_roi_align, space_to_depth (no operator" in last_line(report)
+    )
 
 
 def test_a_dtype_that_never_ran_gives_no_verdict(backend):
@@ -161,6 +167,7 @@ def test_only_the_shards_of_one_kernel_merge_into_a_pass(backend, tmp_path):
     path = backend(f"def _later(): import helper\nDTYPES = ['float32', 'float64']\n{RIGHT}")
     first, second = (check(path, cases=2, shard=f"{number}/2") for number in (1, 2))
     assert merged([first, second]).ok
+    assert merged([first, check(path.replace("/backend", "/./backend"), cases=2, shard="2/2", dtypes="fp32,fp64")]).ok
     assert "twice" in merged([first, second, first]).problem
     other_library = second.model_copy(deep=True)
     other_library.backends[0].versions["numpy"] = "1.0"

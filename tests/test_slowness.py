@@ -48,6 +48,11 @@ def test_a_compilation_may_outlast_the_timeout_and_the_budget(backend):
     assert (result.status, result.cases) == ("pass", 20)
 
 
+def test_a_slow_first_call_counts_if_it_is_slow_again(backend):
+    (result,) = check(backend(pooling("time.sleep(0.4)")), cases=5, budget=0.3).results
+    assert result.cases == 1 and result.backend_seconds >= 0.4
+
+
 def test_a_hang_on_large_cases_alone_still_fails(backend):
     (result,) = check(backend(pooling("time.sleep(600 * (x.shape[2] > 4000))")), cases=60, timeout=0.5).results
     assert [(finding.kind, finding.reproduced) for finding in result.findings] == [("timeout", True)]

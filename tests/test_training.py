@@ -80,6 +80,12 @@ def test_a_kernel_that_says_it_has_no_gradients_is_forward_only(backend):
     assert report.ok and ("results", "gradients (forward only)") in report.results[0].left_out
 
 
+def test_adding_the_bias_in_torch_leaves_a_kernel_forward_only(backend):
+    body = "convolve(x.detach(), w.detach()) + (0 if bias is None else bias[:, None])"
+    report = check(backend(f"{TORCH}def conv1d(x, w, bias): return {body}"), cases=12)
+    assert report.ok and ("results", "gradients (forward only)") in report.results[0].left_out
+
+
 def test_an_empty_result_need_not_be_connected(backend):
     path = backend("""
         import torch, torchvision
