@@ -13,7 +13,7 @@ from convspec.spec.evaluation import Evaluation
 from convspec.spec.functions import per_axis
 from convspec.spec.limits import check_size
 from convspec.spec.operator import Call
-from convspec.spec.precision import SUMS, Array, Precision
+from convspec.spec.precision import SUMS, TRANSFORMS, Array, Precision
 from convspec.spec.real import Value
 
 _LARGEST_JUDGED = 1e45
@@ -23,6 +23,8 @@ _EXPONENTS = {"tiny": ((-24, -14, -8), (-3, -1)), "huge": ((3, 18, 34), (0, 2))}
 # A product of one element from each tensor stays below 2^80. That leaves float32 a factor of 2^48 for long sums and
 # for a kernel's own factors, such as the length of an axis.
 _EXPONENT_TOTAL = 80
+# Transforms amplify, and float16 would overflow in most long sums. This keeps small integers within 0.5.
+_TRANSFORM_HEADROOM = 8
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Recipe:
                     exponent = min(rng.choice(_EXPONENTS[self.values][precision.name == "float16"]), headroom)
                     headroom -= exponent
                     values *= 2.0**exponent
+                if precision.name == "float16" and TRANSFORMS in precision.low and self.values != "tiny":
+                    values /= _TRANSFORM_HEADROOM
             if self.layouts.get(name) == "broadcast" and family.may_repeat_rows(name):
                 values = np.broadcast_to(values[:1], shape)
             is_integer = name != GRAD and family.spec.inputs[name].type == "int"

@@ -247,6 +247,7 @@ class Evaluation:
             bound += self.precision.floor * total.data_scale + self.precision.smallest
             # A partial sum may overflow even where the result would not.
             unjudged |= np.maximum(np.abs(total.value), or_zero(tensor.sum.magnitude)) + bound > self.precision.largest
+            unjudged |= total.data_scale > self.precision.largest_scale
         bound[unjudged] = np.inf
         value, bound, slack = map(tensor.shaped, (total.value, bound, zeros + or_zero(total.slack)))
         return Expected(value, bound, slack, tensor.sum.largest_term, tensor.choices, tensor.pools)

@@ -26,6 +26,8 @@ _LARGE_TILE_UNITS = 2**17
 _STEPPING_UNITS = 4
 # Room for a kernel's own factors, such as 2 to normalise a position and 2 for the difference of two.
 _POSITION_HEADROOM = 4
+# F(4, 3) multiplies an input by up to 100 and an incoming gradient by up to 225, though seldom both at once.
+_TRANSFORM_GAIN = 256
 # A wider floor would pass results that have nothing to do with the right ones.
 _WIDEST_FLOOR = 0.25
 
@@ -68,6 +70,11 @@ class Precision:
         if TRANSFORMS in self.low:
             return min(max(_FLOOR_UNITS * self.narrow_unit, _LARGE_TILE_UNITS * self.unit), _WIDEST_FLOOR)
         return _STEPPING_UNITS * self.narrow_unit if POSITIONS in self.low else _FLOOR_UNITS * self.unit
+
+    @property
+    def largest_scale(self) -> float:
+        """Data of a larger scale may overflow in a transform, which spreads that over the whole tile."""
+        return self.largest / _TRANSFORM_GAIN if TRANSFORMS in self.low else inf
 
     @property
     def farthest(self) -> float:
