@@ -127,7 +127,7 @@
   when: >
     groups > 1 and any(dilation > 1) and max(L[-1], M[-1]) > 28
     and (layout(x) != "contiguous" or layout(weight) != "contiguous")
-  observed: [poison, finite]
+  observed: [poison, partly_nan, finite]
   reason: The weight gradient of a dilated, grouped convolution reads the wrong rows of wide channels-last data.
 
 - op: [conv3d, conv_transpose3d]
