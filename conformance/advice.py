@@ -25,6 +25,7 @@ from convspec.spec.real import largest
 _LEAST_JUDGED = 0.25
 # A lost term is 0 in five cases of nine, and so shows in 20 all but surely.
 _CONTROLS = 20
+# Rounding errors that were all this close to whole numbers would be a coincidence.
 _WHOLE_WITHIN = 1e-3
 # In units of `cost`. A sum of so many random signs stays below 256, up to which every type holds the whole numbers.
 _SHORT_ENOUGH = 5000

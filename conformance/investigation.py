@@ -180,8 +180,9 @@ class Investigator:
 
     def _outcome(self, occurrence: Occurrence, case: Case, patience: float) -> tuple[Trial, Failure | None]:
         original = occurrence.failure
-        # Another fault's hang should not hold up this one's search for long.
-        timeout = self.short_timeout(patience) if original.kind == "timeout" else self.subject.worker.timeout
+        # Another fault's hang should not hold up this one's search for long, but a new process compiles again.
+        worker = self.subject.worker
+        timeout = self.short_timeout(patience) if original.kind == "timeout" else worker.timeout + worker.setup_seconds
         trial, failures = self._run(case, timeout, bool(original.wanted))
         same = (
             s.failure for s in failures if s.failure.signature == original.signature and s.excuse is occurrence.excuse

@@ -56,8 +56,6 @@ class Spread:
     """The most trailing axes on which one of them is neither first nor last."""
     ratio: float | None
     """Observed over expected, if that is the same for all."""
-    is_slight: bool
-    """All are off by little beside the values in the tensor."""
     cells: Array = field(repr=False, compare=False)
     """Error over bound along the last two axes, in coarse blocks, with the worst of the other axes."""
     symptoms: frozenset[Symptom]
@@ -175,7 +173,7 @@ def _spread(expected: Expected, observed: Array, excess: Array) -> Spread:
     at, right, wrong = np.argwhere(is_wrong), expected.value[is_wrong], observed[is_wrong]
     is_interior = (at > 0) & (at < np.array(observed.shape) - 1)
     with np.errstate(all="ignore"):
-        ratios, gap = wrong / right, np.abs(wrong - right).max()
+        ratios = wrong / right
         is_even = np.isfinite([ratios, right]).all() and np.allclose(ratios, ratios[0], rtol=0.02, atol=0)
     return Spread(
         observed.shape,
@@ -183,7 +181,6 @@ def _spread(expected: Expected, observed: Array, excess: Array) -> Spread:
         tuple(at.max(axis=0).tolist()),
         int(is_interior[:, ::-1].cumprod(axis=1).sum(axis=1).max()),
         float(ratios[0]) if is_even else None,
-        bool(gap < 0.05 * max(np.abs(expected.value).max(), expected.largest_term)),
         _cells(excess),
         _symptoms(expected, observed, wrong),
         Fingerprint.of(expected, observed, is_wrong),
