@@ -180,7 +180,10 @@ class Tally:
         entries = self._excuser.entries_for(case)
         # Each further case of a known hang is still run, but not waited for as long.
         is_hang_expected = bool(self._known_hangs.intersection(entries))
-        trial = self.subject.run(case, self.investigator.short_timeout() if is_hang_expected else None, with_gradients)
+        timeout = self.subject.worker.timeout if any("timeout" in entry.entry.kind for entry in entries) else None
+        trial = self.subject.run(
+            case, self.investigator.short_timeout() if is_hang_expected else timeout, with_gradients
+        )
         hangs = [failure for failure in trial.failures if failure.kind == "timeout"]
         if hangs and case.is_judged and not is_hang_expected and not self._is_hang(recipe, trial):
             trial.failures.remove(hangs.pop())
