@@ -56,6 +56,11 @@ TORCH = [
     # Tap (1, 0, 0) carries input (1, 0, 2) to the one output.
     ("A 3-D weight", "conv_transpose3d", "bfloat16", {"x": ones((1, 1, 2, 1, 3)), "weight": ones((1, 2, 4, 1, 3)),
      "padding": (2, 0, 2)}, "dweight", 3, 1),
+    # Each of the two output slices, and of the two inputs, meets one slice of 3 x 3 taps.
+    ("One channel of one", "conv3d", "bfloat16", {"x": ones((1, 1, 1, 3, 3)), "weight": ones((1, 1, 2, 3, 3)),
+     "padding": (1, 0, 0)}, "y", 0, 9),
+    ("The gradient from one", "conv_transpose3d", "bfloat16", {"x": ones((1, 1, 2, 1, 1)),
+     "weight": ones((1, 1, 2, 3, 3)), "padding": (1, 0, 0)}, "dx", 0, 9),
     # Beyond the border lies the last pixel.
     ("The last position", "grid_sample2d", "bfloat16", {"x": ones((1, 1, 1, 260)), "grid": [[[[2, 0]]]],
      "padding_mode": "border"}, "y", 0, 1),

@@ -139,6 +139,26 @@
   observed: [poison, finite]
   reason: A 3-D weight gradient loses taps when channels-last data is padded by 2 or more in depth.
 
+- op: conv3d
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: value
+  tensor: y
+  when: C == 1 and L[0] == 1 and padding[0] > 0 and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  observed: [poison, finite]
+  reason: One channel of one padded slice leaves part of the output unwritten on channels-last data.
+
+- op: conv_transpose3d
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: value
+  tensor: dx
+  when: >
+    O == 1 and M[0] == 1 and padding[0] > 0
+    and (layout(x) != "contiguous" or layout(weight) != "contiguous")
+  observed: [poison, finite]
+  reason: The gradient from one channel of one padded slice is partly unwritten on channels-last data.
+
 - op: [conv3d, conv_transpose3d]
   backend: torch:cpu
   dtype: bfloat16
