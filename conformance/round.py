@@ -24,12 +24,15 @@ from convspec.spec.errors import ConvspecError
 from convspec.spec.precision import PRECISIONS, Precision
 
 _DRAWS_TO_FIND_A_CASE = 20
+# What is kept from a narrower type shows best. bfloat16 comes last, as it takes half a second to import.
+_NARROWEST_FIRST = ("float16", "tf32", "float32", "float64", "bfloat16")
 
 
-def _run_after_other_dtypes(tally: Tally, seed: int) -> None:
+def _run_after_another_dtype(tally: Tally, seed: int) -> None:
     """A cache that is keyed on shapes alone shows only when one process sees them in two dtypes."""
     rng = Random(f"{seed}/{tally.operator.name}/{tally.dtype}/dtypes")
-    for dtype in (dtype for dtype in tally.subject.description.dtypes if dtype != tally.dtype):
+    others = [dtype for dtype in _NARROWEST_FIRST if dtype != tally.dtype and dtype in tally.subject.description.dtypes]
+    for dtype in others[:1]:
         if (recipe := small(tally.domain, rng)) and tally.may_go_on():
             recipe = replace(recipe, values="dense", layouts={})
             before = tally.subject.run_blind(recipe.build(PRECISIONS[dtype]), tally.investigator.short_timeout())
@@ -71,7 +74,7 @@ class Round:
         for tally in self.tallies:
             if tally.status != "unsupported":
                 check_laws(tally, self.seed)
-                _run_after_other_dtypes(tally, self.seed)
+                _run_after_another_dtype(tally, self.seed)
             tally.findings.investigate(tally.evidence.judged)
         self.is_complete, self.seconds = True, monotonic() - start
 
