@@ -28,7 +28,7 @@ gpu: links
 
 # Rewrites what is generated from the specs, and builds the site.
 docs: $(INSTALLED)
-	$(BIN)/python -c 'import json, convspec.spec.schema as s; print(json.dumps(s.SpecFile.model_json_schema(), indent=1))' \
+	$(BIN)/python -c 'import json, convspec.spec.model.schema as s; print(json.dumps(s.SpecFile.model_json_schema(), indent=1))' \
 		> docs/spec.schema.json
 	rm -rf docs/operators && $(BIN)/convspec docs --out docs/operators
 	$(BIN)/mkdocs build --strict --quiet

@@ -10,7 +10,7 @@ from convspec.backends import trouble
 from convspec.backends.layouts import Placement
 from convspec.backends.resident import watch_resident_memory
 from convspec.spec.errors import ConvspecError, suggest
-from convspec.spec.precision import PRECISIONS, Array
+from convspec.spec.numerics.precision import PRECISIONS, Array
 
 _CALLS_PER_JAX_CACHE = 200
 

@@ -5,8 +5,8 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from convspec.backends.validation import check_contents
-from convspec.spec.catalog import built_in, select
-from convspec.spec.operator import Operator
+from convspec.spec.model.catalog import built_in, select
+from convspec.spec.model.operator import Operator
 
 Function = Callable[..., Any]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 CONTIGUOUS = "contiguous"
 LAYOUTS = (CONTIGUOUS, "channels_last", "transposed", "sliced", "padded", "offset", "broadcast")

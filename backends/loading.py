@@ -15,7 +15,7 @@ from convspec.backends import identity
 from convspec.backends.arrays import arrays_named, require
 from convspec.backends.near_misses import is_helper, near_misses, stray_functions
 from convspec.spec.errors import ConvspecError, suggest
-from convspec.spec.precision import LOW_PRECISION_PARTS, dtype_names
+from convspec.spec.numerics.precision import LOW_PRECISION_PARTS, dtype_names
 from convspec.spec.text import listed_names
 
 BUILT_IN = ("numpy", "cupy", "cupy:emulated", "torch", "onnxruntime", "jax")

@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from convspec.backends.identity import LIBRARIES
-from convspec.spec.precision import PRECISIONS
+from convspec.spec.numerics.precision import PRECISIONS
 
 SETTINGS = ("ARRAYS", "DTYPES", "SUPPORTS", "GRADIENTS", "LOW_PRECISION", "ON_DTYPE", "EMULATED")
 

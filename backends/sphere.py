@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 def input_grid(samples: int) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from convspec.spec.errors import ArgumentError
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 def check_contents(arguments: dict[str, Any]) -> None:

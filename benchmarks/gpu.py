@@ -11,8 +11,8 @@ from time import monotonic
 from speed import CUDA_ROWS, print_rows
 
 from convspec import ConvspecError, bench, check
-from convspec.conformance.output.terminal import output_console, say, show_report
-from convspec.spec.catalog import built_in
+from convspec.conformance.report.formats.terminal import output_console, say, show_report
+from convspec.spec.model.catalog import built_in
 
 SANITIZER_SECONDS = 150
 # Each job holds two CUDA contexts and about two cores.

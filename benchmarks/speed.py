@@ -9,13 +9,13 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from convspec import Report, bench
-from convspec.conformance.bench import PASSES
 from convspec.conformance.files import make_folder
-from convspec.conformance.report import Timing
-from convspec.conformance.subject import Subject
-from convspec.conformance.timing import Timer
-from convspec.conformance.worker import Worker
-from convspec.spec.catalog import built_in, select
+from convspec.conformance.judging.runner import Subject
+from convspec.conformance.report.model import Timing
+from convspec.conformance.timing.comparing import PASSES
+from convspec.conformance.timing.timer import Timer
+from convspec.conformance.worker.worker import Worker
+from convspec.spec.model.catalog import built_in, select
 
 
 class Row(NamedTuple):

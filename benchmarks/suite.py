@@ -14,10 +14,10 @@ from hypothesis import HealthCheck, given, settings
 
 import convspec.backends.torch as torch_backend
 from convspec import cases, check, read_report
-from convspec.conformance.case import Case
-from convspec.conformance.subject import Subject
-from convspec.conformance.worker import Worker
-from convspec.spec.catalog import built_in
+from convspec.conformance.cases.case import Case
+from convspec.conformance.judging.runner import Subject
+from convspec.conformance.worker.worker import Worker
+from convspec.spec.model.catalog import built_in
 
 COMMAND = Path(sys.executable).with_name("convspec")
 # gradcheck makes two calls for each input element, so such tests keep their tensors tiny.

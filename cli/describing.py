@@ -4,12 +4,12 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from convspec.conformance.lint import lint
-from convspec.conformance.output.tables import Cell, Table
-from convspec.conformance.output.terminal import output_console, print_table, say
+from convspec.conformance.linting.lint import lint
+from convspec.conformance.report.formats.terminal import output_console, print_table, say
+from convspec.conformance.report.tables import Cell, Table
 from convspec.conformance.settings import project_settings
-from convspec.spec.catalog import Catalog, built_in, read_operators, select
-from convspec.spec.operator import Operator
+from convspec.spec.model.catalog import Catalog, built_in, read_operators, select
+from convspec.spec.model.operator import Operator
 from convspec.spec.pages.starter import attribute_type
 
 

@@ -46,7 +46,7 @@ def _mistakes_exit_with_2() -> Iterator[None]:
     except typer.Exit:
         raise
     except Exception as error:
-        from convspec.conformance.output.terminal import error_console, say
+        from convspec.conformance.report.formats.terminal import error_console, say
 
         # Python's own exit code for an exception is 1, which would blame the backend.
         message = error if isinstance(error, ConvspecError) else f"convspec itself failed:\n{traceback.format_exc()}"

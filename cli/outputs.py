@@ -7,11 +7,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from convspec.conformance.entries import write_known
 from convspec.conformance.files import check_writable, write_atomically
-from convspec.conformance.known import stored_entries
-from convspec.conformance.output.terminal import error_console, say
-from convspec.conformance.report import Command, Report, failed_start
+from convspec.conformance.known.entries import stored_entries
+from convspec.conformance.report.formats.terminal import error_console, say
+from convspec.conformance.report.model import Command, Report, failed_start
+from convspec.conformance.triage.entries import write_known
 from convspec.spec.errors import ConvspecError
 
 _FORMATS = ("json", "junit", "html", "markdown")
@@ -71,7 +71,7 @@ def _write(key: str, path: Path, report: Report) -> None:
         report.write_json(path)
     else:
         # Imported on use, as Jinja is slow to load.
-        render = getattr(import_module(f"convspec.conformance.output.{key}"), f"as_{key}")
+        render = getattr(import_module(f"convspec.conformance.report.formats.{key}"), f"as_{key}")
         write_atomically(path, render(report))
 
 

@@ -9,13 +9,13 @@ from typing import Any
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from convspec.cli.outputs import Outputs
-from convspec.conformance import jobs
-from convspec.conformance.check import run_bench, run_check
-from convspec.conformance.merging import merged, read_report
-from convspec.conformance.output.terminal import error_console, output_console, show_report
-from convspec.conformance.report import Report
+from convspec.conformance.commands.check import run_bench, run_check
+from convspec.conformance.report.formats.terminal import error_console, output_console, show_report
+from convspec.conformance.report.merging import merged, read_report
+from convspec.conformance.report.model import Report
+from convspec.conformance.runs import jobs
 from convspec.conformance.settings import Settings, project_settings
-from convspec.conformance.worker import core_count
+from convspec.conformance.worker.worker import core_count
 from convspec.spec.text import printable
 
 Arguments = dict[str, Any]
@@ -105,7 +105,7 @@ def bench(arguments: Arguments) -> int:
 
 
 def fuzz(arguments: Arguments) -> int:
-    from convspec.conformance.fuzz import run_fuzz
+    from convspec.conformance.commands.fuzz import run_fuzz
 
     def run(progress: jobs.Progress) -> Report:
         return run_fuzz(project_settings(arguments, Path.cwd(), ignored=("cases", "seed")), progress, outputs.write)
@@ -115,7 +115,7 @@ def fuzz(arguments: Arguments) -> int:
 
 
 def replay(arguments: Arguments) -> int:
-    from convspec.conformance.replay import run_replay
+    from convspec.conformance.commands.replay import run_replay
 
     def run(_: jobs.Progress) -> Report:
         settings = project_settings({key: arguments[key] for key in ("timeout", "budget", "spec")}, Path.cwd())

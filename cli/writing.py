@@ -5,10 +5,10 @@ from typing import Any
 
 from convspec.cli.describing import project_catalog
 from convspec.conformance.files import make_folder, write_atomically
-from convspec.conformance.output.terminal import output_console, say
+from convspec.conformance.report.formats.terminal import output_console, say
 from convspec.conformance.settings import project_settings
-from convspec.spec.catalog import select
 from convspec.spec.errors import ConvspecError
+from convspec.spec.model.catalog import select
 from convspec.spec.pages.starter import starter_file
 
 
@@ -29,7 +29,7 @@ def new_backend(path: Path, ops: list[str], arrays: str, specs: list[Path]) -> N
 
 
 def export(arguments: dict[str, Any]) -> None:
-    from convspec.conformance.export import export_cases
+    from convspec.conformance.commands.export import export_cases
 
     out, supports = arguments.pop("out"), arguments.pop("supports")
     count = export_cases(project_settings(arguments, Path.cwd()), supports, Path(out))

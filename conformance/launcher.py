@@ -44,7 +44,7 @@ def main() -> None:
 
 def _become_worker(channel: int) -> None:
     try:
-        from convspec.conformance.server import serve
+        from convspec.conformance.worker.server import serve
 
         os.set_inheritable(channel, False)
         serve(Connection(channel))

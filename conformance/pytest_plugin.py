@@ -19,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     # Any of the options asks for a run, and the backends may then come from the settings.
     if any(value is not None for name, value in vars(config.option).items() if name.startswith("convspec")):
-        from convspec.conformance.pytest_items import Plugin
+        from convspec.conformance.commands.pytest_items import Plugin
 
         config.addinivalue_line("markers", "convspec: generated from an operator's spec")
         config.pluginmanager.register(Plugin(config), "convspec-items")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from convspec.spec.catalog import built_in
+from convspec.spec.model.catalog import built_in
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["spec", "backends", "conformance", "cli"]

@@ -1,8 +1,8 @@
 import pytest
 
 from convspec import bench, check
-from convspec.conformance.timing import load_of
-from convspec.spec.catalog import built_in
+from convspec.conformance.timing.timer import load_of
+from convspec.spec.model.catalog import built_in
 
 
 def test_backends_are_timed_side_by_side(backend):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from convspec.conformance.case import Case
-from convspec.conformance.judge import Failure, judge
-from convspec.spec.catalog import operator_named
-from convspec.spec.precision import PRECISIONS
+from convspec.conformance.cases.case import Case
+from convspec.conformance.judging.comparison import Failure, judge
+from convspec.spec.model.catalog import operator_named
+from convspec.spec.numerics.precision import PRECISIONS
 
 FLOAT32 = PRECISIONS["float32"]
 

@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from convspec import cases
 from convspec.backends.arrays import NumpyArrays
 from convspec.backends.layouts import LAYOUTS, lay_out
-from convspec.conformance.domain import Domain
-from convspec.conformance.plan import planned
-from convspec.spec.catalog import built_in, operator_named
-from convspec.spec.precision import PRECISIONS
-from convspec.spec.syntax import Place
+from convspec.conformance.cases.domain import Domain
+from convspec.conformance.generation.plan import planned
+from convspec.spec.language.syntax import Place
+from convspec.spec.model.catalog import built_in, operator_named
+from convspec.spec.numerics.precision import PRECISIONS
 
 
 def calls(op, supports="", keywords=None, count=150):
@@ -88,9 +88,9 @@ def test_a_default_run_reaches_the_edges():
 def test_planned_cases_repeat_in_another_process():
     program = """if True:
         import hashlib
-        from convspec.conformance.plan import Domain, planned
-        from convspec.spec.catalog import built_in
-        from convspec.spec.precision import PRECISIONS
+        from convspec.conformance.generation.plan import Domain, planned
+        from convspec.spec.model.catalog import built_in
+        from convspec.spec.numerics.precision import PRECISIONS
         digest = hashlib.sha256()
         for operator in built_in().values():
             for _, recipe in zip(range(20), planned(Domain.whole(operator), 5, "float16")):

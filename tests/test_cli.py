@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from convspec.spec.catalog import built_in
+from convspec.spec.model.catalog import built_in
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

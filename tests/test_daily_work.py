@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from convspec import ConvspecError, check, fuzz, read_report, replay
-from convspec.conformance.merging import merged
+from convspec.conformance.report.merging import merged
 from convspec.conformance.settings import project_settings
-from convspec.spec.catalog import built_in
+from convspec.spec.model.catalog import built_in
 from convspec.spec.pages.starter import starter_file
 
 WRONG = """

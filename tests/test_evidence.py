@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from convspec import ConvspecError, check, read_report
-from convspec.conformance.lint import lint
-from convspec.conformance.merging import merged
-from convspec.conformance.output.verdict import last_line
-from convspec.spec.catalog import read_operators
+from convspec.conformance.linting.lint import lint
+from convspec.conformance.report.merging import merged
+from convspec.conformance.report.verdict import last_line
+from convspec.spec.model.catalog import read_operators
 
 RIGHT = "def conv1d(x, w): return right.conv1d(x, w)\n"
 SEGMENTS = """

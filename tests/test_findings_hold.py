@@ -9,14 +9,14 @@ import pytest
 
 from convspec import ConvspecError, check, read_report, replay
 from convspec.backends.loading import Backend
-from convspec.conformance.data import Recipe
-from convspec.conformance.domain import Domain
-from convspec.conformance.judge import Failure
-from convspec.conformance.protocol import Request
-from convspec.conformance.scripts import Setup, write_script
-from convspec.conformance.solver import solve
-from convspec.spec.catalog import built_in, families_of
-from convspec.spec.precision import PRECISIONS
+from convspec.conformance.cases.domain import Domain
+from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.cases.solver import solve
+from convspec.conformance.judging.comparison import Failure
+from convspec.conformance.triage.scripts import Setup, write_script
+from convspec.conformance.worker.protocol import Request
+from convspec.spec.model.catalog import built_in, families_of
+from convspec.spec.numerics.precision import PRECISIONS
 
 WRONG = "def conv1d(x, w): return right.conv1d(x, w) + 1"
 
@@ -38,7 +38,9 @@ def test_a_script_poisons_the_heap_if_the_fault_needs_it(backend, run_script):
 
 
 def test_a_script_that_does_not_fail_is_not_called_a_reproducer(backend, cli):
-    output = cli("check", backend(f"{WRONG} * ('convspec.conformance.server' in sys.modules)"), "--cases=2").stdout
+    output = cli(
+        "check", backend(f"{WRONG} * ('convspec.conformance.worker.server' in sys.modules)"), "--cases=2"
+    ).stdout
     assert "did not fail when it was run" in output and "To reproduce" not in output
 
 

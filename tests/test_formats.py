@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from convspec import check
-from convspec.conformance.output.html import as_html
-from convspec.conformance.output.junit import as_junit
-from convspec.conformance.output.markdown import as_markdown
+from convspec.conformance.report.formats.html import as_html
+from convspec.conformance.report.formats.junit import as_junit
+from convspec.conformance.report.formats.markdown import as_markdown
 
 HOSTILE = "<img src=x onerror=alert(1)> ``` ]]> |"
 

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from convspec import check
-from convspec.conformance.known import read_known_failures
-from convspec.spec.catalog import built_in
+from convspec.conformance.known.entries import read_known_failures
+from convspec.spec.model.catalog import built_in
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("validating", "ci", "commands", "specs"))]

@@ -8,10 +8,10 @@ import pytest
 
 from convspec.backends import numpy as numpy_backend
 from convspec.backends.cupy import emulated
-from convspec.conformance.lint import lint
-from convspec.spec.catalog import built_in, operator_named, read_operators
+from convspec.conformance.linting.lint import lint
 from convspec.spec.errors import ArgumentError
-from convspec.spec.evaluation import Evaluation, count_terms
+from convspec.spec.evaluation.evaluation import Evaluation, count_terms
+from convspec.spec.model.catalog import built_in, operator_named, read_operators
 
 each_operator = pytest.mark.parametrize("operator", built_in().values(), ids=built_in())
 

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convspec import ConvspecError, check
-from convspec.conformance.lint import lint
-from convspec.spec.catalog import built_in, read_operators
-from convspec.spec.schema import SpecFile
+from convspec.conformance.linting.lint import lint
+from convspec.spec.model.catalog import built_in, read_operators
+from convspec.spec.model.schema import SpecFile
 
 ROOT = Path(__file__).parents[1]
 SPEC = ROOT / "examples/avg_pool.yaml"

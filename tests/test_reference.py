@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from convspec.spec.catalog import built_in, operator_named, read_operators
+from convspec.spec.model.catalog import built_in, operator_named, read_operators
 from convspec.spec.pages.reference import reference_files
 from convspec.spec.pages.tracing import trace
 

@@ -11,12 +11,12 @@ from functools import cache
 import numpy as np
 import pytest
 
-from convspec.conformance.case import Case
-from convspec.conformance.known import built_in_file, excuse_for, read_known_failures
-from convspec.conformance.subject import Subject
-from convspec.conformance.worker import Worker
-from convspec.spec.catalog import built_in, operator_named
-from convspec.spec.precision import PRECISIONS
+from convspec.conformance.cases.case import Case
+from convspec.conformance.judging.runner import Subject
+from convspec.conformance.known.entries import built_in_file, excuse_for, read_known_failures
+from convspec.conformance.worker.worker import Worker
+from convspec.spec.model.catalog import built_in, operator_named
+from convspec.spec.numerics.precision import PRECISIONS
 
 KNOWN = {
     name: read_known_failures(built_in_file(name), built_in(), {name, "torch:cpu"})

@@ -14,13 +14,13 @@ import numpy as np
 import pytest
 
 from convspec.backends.torch import LOW_PRECISION
-from convspec.conformance.domain import Domain
-from convspec.conformance.drafting import ordinary, small
-from convspec.conformance.in_process import InProcess
-from convspec.conformance.known import built_in_file, excuse_for, read_known_failures
-from convspec.conformance.subject import Subject
-from convspec.spec.catalog import built_in, select
-from convspec.spec.precision import PRECISIONS
+from convspec.conformance.cases.domain import Domain
+from convspec.conformance.generation.builder import ordinary, small
+from convspec.conformance.judging.runner import Subject
+from convspec.conformance.known.entries import built_in_file, excuse_for, read_known_failures
+from convspec.conformance.worker.in_process import InProcess
+from convspec.spec.model.catalog import built_in, select
+from convspec.spec.numerics.precision import PRECISIONS
 
 FAULTS = {
     "a constant": lambda values: np.full_like(values, 7),

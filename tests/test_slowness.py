@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from convspec import check
-from convspec.conformance.data import Recipe
-from convspec.conformance.domain import Domain
-from convspec.conformance.judge import Failure
-from convspec.conformance.pacing import is_cliff
-from convspec.conformance.sizing import cost
-from convspec.conformance.solver import solve
-from convspec.conformance.trial import Trial
-from convspec.spec.catalog import operator_named
-from convspec.spec.precision import PRECISIONS
+from convspec.conformance.cases.domain import Domain
+from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.cases.sizing import cost
+from convspec.conformance.cases.solver import solve
+from convspec.conformance.judging.comparison import Failure
+from convspec.conformance.judging.outcome import Trial
+from convspec.conformance.judging.pacing import is_cliff
+from convspec.spec.model.catalog import operator_named
+from convspec.spec.numerics.precision import PRECISIONS
 
 
 def pooling(action):

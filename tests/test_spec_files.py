@@ -2,9 +2,9 @@
 
 import pytest
 
-from convspec.spec.catalog import operator_named, read_operators
 from convspec.spec.errors import ConvspecError
-from convspec.spec.evaluation import Evaluation
+from convspec.spec.evaluation.evaluation import Evaluation
+from convspec.spec.model.catalog import operator_named, read_operators
 
 TEXT = operator_named("conv1d").family.file.path.read_text()
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from convspec import check
-from convspec.conformance.report import Report
-from convspec.spec.catalog import built_in, operator_named
+from convspec.conformance.report.model import Report
+from convspec.spec.model.catalog import built_in, operator_named
 
 FAULTS = {
     "flipped kernel": ("value", "y", 4, "def conv1d(x, w): return right.conv1d(x, w[..., ::-1])"),

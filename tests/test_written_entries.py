@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from convspec import check
-from convspec.conformance.entries import write_known
-from convspec.conformance.output.failures import known_failure_entries
-from convspec.conformance.output.verdict import last_line
+from convspec.conformance.report.failures import known_failure_entries
+from convspec.conformance.report.verdict import last_line
+from convspec.conformance.triage.entries import write_known
 
 SOURCE = """
 memory = {{}}

@@ -7,7 +7,7 @@ from typing import Any
 from convspec.backends.arrays import CupyArrays
 from convspec.backends.cupy.launch import BLOCK, Device, DeviceArray, TensorArgument
 from convspec.backends.cupy.sources import Kernel
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 # NVRTC takes a generic lambda for host code unless told otherwise.
 OPTIONS = ("--std=c++17", "--device-as-default-execution-space")

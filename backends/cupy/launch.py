@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from convspec.backends.cupy.sources import C_TYPES, DType, Kernel, Parameter, built_in_kernels, sum_type
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 DeviceArray = Any
 

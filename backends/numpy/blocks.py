@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 BLOCK = 2**18
 """In elements."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 def images_of(rois: Array) -> Array:

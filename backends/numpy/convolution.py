@@ -5,7 +5,7 @@ import numpy as np
 from convspec.backends.geometry import Sizes, uncropped_size, window_counts
 from convspec.backends.numpy.correlation import correlation
 from convspec.backends.numpy.windows import crop, pad, pad_adjoint
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 def add_bias(y: Array, bias: Array | None) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from convspec.backends.geometry import Sizes
 from convspec.backends.numpy.blocks import BLOCK, blocks
 from convspec.backends.numpy.windows import overlap_add, windows
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 _FEWEST_DEPTHWISE_CHANNELS = 16
 _LONG_ROW = 512

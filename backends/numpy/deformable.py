@@ -9,7 +9,7 @@ from convspec.backends.geometry import Sizes
 from convspec.backends.numpy.blocks import BLOCK, blocks, by_items
 from convspec.backends.numpy.convolution import add_bias, bias_gradient
 from convspec.backends.numpy.sampling import Sampler, from_rows, linear_taps, row_dots, to_rows
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 class _Deformation:

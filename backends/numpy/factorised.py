@@ -5,7 +5,7 @@ from typing import Any
 from convspec.backends.geometry import Sizes, geometry_along
 from convspec.backends.numpy.convolution import add_bias, bias_gradient, transposed, transposed_backward
 from convspec.backends.numpy.sampling import from_rows, to_rows
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 def decomposed(x: Array, weight_h: Array, weight_w: Array, bias: Array | None, **geometry: Sizes) -> Array:

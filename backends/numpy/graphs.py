@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from convspec.backends.numpy.convolution import add_bias
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 class _Graph:

@@ -18,7 +18,7 @@ from convspec.backends.numpy.sampling import (
     nearest_taps,
     to_rows,
 )
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 def _homogeneous_points(size: Sizes, align_corners: bool, dtype: np.dtype[Any]) -> Array:

@@ -10,7 +10,7 @@ from convspec.backends.numpy.blocks import blocks
 from convspec.backends.numpy.convolution import add_bias, bias_gradient
 from convspec.backends.numpy.sampling import linear_taps
 from convspec.backends.numpy.windows import pad
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 _COLUMN_BLOCK = 2**21
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from convspec.backends.geometry import Sizes, pooled_size
 from convspec.backends.numpy.blocks import blocks, first_largest
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 def _window_positions(

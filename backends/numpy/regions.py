@@ -8,7 +8,7 @@ import numpy as np
 from convspec.backends.geometry import Sizes
 from convspec.backends.numpy.boxes import bin_numbers, corners, images_of, round_half_away
 from convspec.backends.numpy.sampling import Sampler, Taps, from_rows, linear_taps, to_rows
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 def _bin_taps(position: Array, share: Array, length: int, bins: Sizes) -> Taps:

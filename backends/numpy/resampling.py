@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from convspec.backends.numpy.blocks import BLOCK, blocks
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 class _Corners:

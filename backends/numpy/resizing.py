@@ -9,7 +9,7 @@ import numpy as np
 from convspec.backends.geometry import Sizes, as_blocks, nearest_map, resize_map
 from convspec.backends.numpy.blocks import blocks
 from convspec.backends.numpy.sampling import Sampler, cubic_taps, linear_taps, nearest_taps
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 _TAPS = {"nearest": nearest_taps, "linear": linear_taps, "cubic": cubic_taps}
 

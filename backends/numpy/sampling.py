@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from convspec.backends.geometry import Sizes
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 SAMPLE_COST = 8
 """About the elements that a sampler holds at once for each sample."""

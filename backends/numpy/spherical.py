@@ -4,7 +4,7 @@ import numpy as np
 
 from convspec.backends import sphere
 from convspec.backends.numpy.convolution import add_bias, bias_gradient
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 def _transforms(x: Array, points: Array, bandwidth: int) -> tuple[Array, Array]:

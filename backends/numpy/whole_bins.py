@@ -11,7 +11,7 @@ from convspec.backends.geometry import Sizes
 from convspec.backends.numpy.blocks import blocks, first_largest
 from convspec.backends.numpy.boxes import bin_numbers, corners, images_of, round_half_away
 from convspec.backends.numpy.sampling import from_rows, to_rows
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 
 class _Bins:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from convspec.backends.geometry import Sizes
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 

@@ -9,7 +9,7 @@ from onnx import helper
 
 from convspec.backends.arrays import require
 from convspec.spec.errors import ConvspecError, suggest
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 # Only the variable, set before the import, keeps the uploader from starting.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

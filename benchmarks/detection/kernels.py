@@ -17,7 +17,7 @@ import scipy.fft
 import yaml
 
 import convspec.backends.numpy as right
-from convspec.spec.catalog import operator_named
+from convspec.spec.model.catalog import operator_named
 
 HERE = Path(__file__).parent
 

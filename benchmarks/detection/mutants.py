@@ -14,10 +14,10 @@ from typing import Any
 from kernels import Kernel
 
 import convspec.backends.numpy as right
-from convspec.conformance.domain import Domain
-from convspec.conformance.drafting import small
-from convspec.spec.operator import Operator
-from convspec.spec.precision import PRECISIONS
+from convspec.conformance.cases.domain import Domain
+from convspec.conformance.generation.builder import small
+from convspec.spec.model.operator import Operator
+from convspec.spec.numerics.precision import PRECISIONS
 
 _PACKAGE = right.__name__
 _PLUMBING = ("__init__", "widening")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from convspec.spec.precision import PRECISIONS, Array
+from convspec.spec.numerics.precision import PRECISIONS, Array
 
 Sizes = tuple[int, ...]
 

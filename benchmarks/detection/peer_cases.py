@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from convspec.conformance.case import GRAD, Case
-from convspec.conformance.subject import Subject
-from convspec.spec.catalog import operator_named
-from convspec.spec.precision import PRECISIONS, Array
+from convspec.conformance.cases.case import GRAD, Case
+from convspec.conformance.judging.runner import Subject
+from convspec.spec.model.catalog import operator_named
+from convspec.spec.numerics.precision import PRECISIONS, Array
 
 
 @dataclass

@@ -10,8 +10,8 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 from peer_cases import PeerCase
 
-from convspec.spec.catalog import built_in
-from convspec.spec.precision import Array
+from convspec.spec.model.catalog import built_in
+from convspec.spec.numerics.precision import Array
 
 _FAMILIES = {
     "AffineGrid": "affine_grid",

@@ -8,7 +8,7 @@ import torch
 from peer_cases import PeerCase
 from torch.testing._internal.common_methods_invocations import op_db
 
-from convspec.spec.catalog import built_in
+from convspec.spec.model.catalog import built_in
 
 _FAMILIES = {
     **{

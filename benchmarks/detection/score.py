@@ -20,15 +20,15 @@ from mutants import mutants_of
 from peer_cases import PeerCase
 from threadpoolctl import threadpool_limits
 
-from convspec.conformance.case import Case
-from convspec.conformance.domain import Domain
-from convspec.conformance.drafting import small
-from convspec.conformance.plan import planned
-from convspec.conformance.subject import Subject
-from convspec.conformance.worker import Worker
-from convspec.spec.catalog import built_in
+from convspec.conformance.cases.case import Case
+from convspec.conformance.cases.domain import Domain
+from convspec.conformance.generation.builder import small
+from convspec.conformance.generation.plan import planned
+from convspec.conformance.judging.runner import Subject
+from convspec.conformance.worker.worker import Worker
 from convspec.spec.errors import ArgumentError
-from convspec.spec.precision import PRECISIONS
+from convspec.spec.model.catalog import built_in
+from convspec.spec.numerics.precision import PRECISIONS
 
 DEFAULT_CASES = 300
 _TIMEOUT = 30

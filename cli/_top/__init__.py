@@ -4,25 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from convspec.conformance.check import bench, check
-    from convspec.conformance.fuzz import fuzz
-    from convspec.conformance.merging import read_report
-    from convspec.conformance.replay import replay
-    from convspec.conformance.report import Report
-    from convspec.conformance.strategies import cases
+    from convspec.conformance.commands.check import bench, check
+    from convspec.conformance.commands.fuzz import fuzz
+    from convspec.conformance.commands.replay import replay
+    from convspec.conformance.generation.strategies import cases
+    from convspec.conformance.report.merging import read_report
+    from convspec.conformance.report.model import Report
     from convspec.spec.errors import ConvspecError
 
 __all__ = ["ConvspecError", "Report", "bench", "cases", "check", "fuzz", "read_report", "replay"]
 
 # Imported on use, so that `convspec --help` and worker start-up do not wait for NumPy.
 _HOMES = {
-    "bench": "conformance.check",
-    "check": "conformance.check",
-    "fuzz": "conformance.fuzz",
-    "read_report": "conformance.merging",
-    "replay": "conformance.replay",
-    "Report": "conformance.report",
-    "cases": "conformance.strategies",
+    "bench": "conformance.commands.check",
+    "check": "conformance.commands.check",
+    "fuzz": "conformance.commands.fuzz",
+    "read_report": "conformance.report.merging",
+    "replay": "conformance.commands.replay",
+    "Report": "conformance.report.model",
+    "cases": "conformance.generation.strategies",
     "ConvspecError": "spec.errors",
 }
 

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from convspec.spec.syntax import Formula
+from convspec.spec.language.syntax import Formula
 
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGN, _ATOM = range(8)
 _RELATIONS: dict[type, str] = {

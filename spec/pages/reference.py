@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from convspec.spec.errors import ArgumentError
-from convspec.spec.operator import Operator
+from convspec.spec.model.operator import Operator
+from convspec.spec.model.schema import Example, Figure, Input, Output
 from convspec.spec.pages import latex
 from convspec.spec.pages.figures import as_svg
 from convspec.spec.pages.starter import attribute_type, starter_functions
 from convspec.spec.pages.tracing import trace
-from convspec.spec.schema import Example, Figure, Input, Output
 from convspec.spec.text import markdown_block, markdown_code, markdown_table, markdown_text
 
 _NOTATION = """\

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Sequence
 
 from convspec.spec.errors import ConvspecError, suggest
-from convspec.spec.operator import Operator
-from convspec.spec.schema import Attribute, Input, Output
+from convspec.spec.model.operator import Operator
+from convspec.spec.model.schema import Attribute, Input, Output
 from convspec.spec.text import one_line
 
 _IMPORTS = {"numpy": "import numpy as np", "cupy": "import cupy as cp", "jax": "import jax.numpy as jnp"}

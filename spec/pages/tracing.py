@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from convspec.spec.errors import ArgumentError
-from convspec.spec.evaluation import Evaluation
-from convspec.spec.functions import components
-from convspec.spec.operator import Call, Operator
-from convspec.spec.precision import Array
-from convspec.spec.real import Value, nominal
-from convspec.spec.schema import Figure
-from convspec.spec.tensor import Tensor
+from convspec.spec.evaluation.evaluation import Evaluation
+from convspec.spec.language.functions import components
+from convspec.spec.model.operator import Call, Operator
+from convspec.spec.model.schema import Figure
+from convspec.spec.numerics.precision import Array
+from convspec.spec.numerics.real import Value, nominal
+from convspec.spec.numerics.tensor import Tensor
 
 Cell = tuple[int, int]
 Point = tuple[float, float]

@@ -9,7 +9,7 @@ from convspec.backends.cupy.emulator.compiler import compiled
 from convspec.backends.cupy.emulator.guards import guarded_copy
 from convspec.backends.cupy.launch import BLOCK, Device, TensorArgument
 from convspec.backends.cupy.sources import DType, Kernel
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 _LARGEST_GUARDED_BYTES = 2**29
 

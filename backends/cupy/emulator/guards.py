@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from convspec.spec.precision import Array
+from convspec.spec.numerics.precision import Array
 
 # Address space only. It is wide so that an access a whole row or plane out of bounds still lands in it.
 _GUARD_BYTES = 2**28

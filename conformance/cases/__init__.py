@@ -1,0 +1,1 @@
+"""What a test case is, and how a valid one is built."""

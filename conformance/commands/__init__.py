@@ -1,0 +1,1 @@
+"""What the command line, pytest and Python call."""

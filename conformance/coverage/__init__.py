@@ -1,0 +1,1 @@
+"""What a run should reach, and what it has reached."""

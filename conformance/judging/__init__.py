@@ -1,0 +1,1 @@
+"""One case on one backend: making its calls and judging the replies."""

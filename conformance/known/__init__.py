@@ -1,0 +1,1 @@
+"""Known failures: faults that are reported but do not fail the run."""

@@ -1,1 +1,0 @@
-"""Shows a report: in a terminal, and as JUnit, Markdown or HTML."""

@@ -1,0 +1,37 @@
+"""A report as one HTML file that needs no network and runs no script."""
+
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from convspec.conformance.report import failures, tables, verdict
+from convspec.conformance.report.formats import charts
+from convspec.conformance.report.model import Report
+from convspec.spec.text import printable
+
+
+def _inert(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def as_html(report: Report) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        finalize=_inert,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    found = [(result, finding) for result in report.results for finding in failures.new_findings(result)]
+    names = list(dict.fromkeys(row.backend for row in report.timings))
+    return environment.get_template("report.html").render(
+        report=report,
+        found=found,
+        timed_backends=names,
+        charts=charts,
+        failures=failures,
+        tables=tables,
+        verdict=verdict,
+    )

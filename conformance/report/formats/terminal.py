@@ -1,0 +1,96 @@
+"""Shows a report in a terminal. Text from backends and specs is never read as markup or control codes."""
+
+import os
+from collections import Counter, defaultdict
+
+import rich.table
+from rich import box
+from rich.console import Console
+from rich.text import Text
+
+from convspec.conformance.report import failures, tables, verdict
+from convspec.conformance.report.model import Report, Result
+from convspec.conformance.report.tables import Cell, Table
+from convspec.spec.text import printable
+
+_STATUS_STYLES = {"pass": "green", "fail": "bold red", "wrong": "bold red", "known": "yellow"}
+_WIDTH_OF_A_LOG = 200
+
+
+class _Console(Console):
+    """A reader that has gone away, or a full disk, changes neither the verdict nor the exit code."""
+
+    def _check_buffer(self) -> None:
+        try:
+            super()._check_buffer()
+        except OSError:
+            self.on_broken_pipe()
+
+    def on_broken_pipe(self) -> None:
+        # Python flushes the stream once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+def output_console() -> Console:
+    console = _Console()
+    return console if console.is_terminal else _Console(width=_WIDTH_OF_A_LOG)
+
+
+def error_console() -> Console:
+    return _Console(stderr=True)
+
+
+def say(console: Console, text: str = "", style: str = "") -> None:
+    shown = printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
+    console.print(Text(shown, style), soft_wrap=True)
+
+
+def print_table(console: Console, table: Table) -> None:
+    shown = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in table.headings:
+        shown.add_column(Text(printable(heading)), overflow="fold")
+    for row in table.rows:
+        shown.add_row(*map(_styled, row))
+    console.print(shown)
+    for line in table.legend:
+        say(console, line, "dim")
+
+
+def _styled(cell: Cell) -> Text:
+    status = cell.status and cell.status.ljust(5)
+    return Text.assemble((status, _STATUS_STYLES.get(cell.status, "dim")), printable(cell.text))
+
+
+def show_report(console: Console, report: Report) -> None:
+    if report.results and not (report.command == "bench" and report.timings and report.ok):
+        print_table(console, tables.verdicts(report))
+    if report.timings:
+        say(console)
+        print_table(console, tables.timings(report))
+    for heading, notes in tables.notes(report).items():
+        say(console, f"\n{heading}", "bold")
+        for about, text in notes:
+            say(console, f"  {about}\n    {text}")
+    _show_failures(console, report.results)
+    for timing in (timing for timing in report.timings if timing.is_failure):
+        say(console, f"\nFAIL {failures.timing_headline(timing)}", "bold red")
+    say(console, f"\n{verdict.last_line(report)}", "bold green" if report.ok else "bold red")
+
+
+def _show_failures(console: Console, results: list[Result]) -> None:
+    shown: dict[tuple[str, str], Counter[tuple[str, str | None]]] = defaultdict(Counter)
+    for result in results:
+        # Another dtype's findings are likely the same faults; this one's are distinct.
+        earlier, here = shown[result.backend, result.op], Counter[tuple[str, str | None]]()
+        for finding in failures.new_findings(result):
+            say(console, f"\nFAIL {failures.headline(result, finding)}", "bold red")
+            here[key := (finding.kind, finding.tensor)] += 1
+            if here[key] <= earlier[key]:
+                say(console, f"  As above, in {finding.count} of {result.cases} cases; --json has this one too.", "dim")
+            else:
+                for text, style in (*failures.explanation(result, finding), *failures.reproducer(finding)):
+                    say(console, text, style)
+        earlier |= here
+    if entries := failures.known_failure_entries(results):
+        say(console, f"\n{failures.ENTRIES_INTRODUCTION}\n")
+        say(console, entries.rstrip(), "cyan")

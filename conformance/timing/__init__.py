@@ -1,0 +1,1 @@
+"""How fast a backend is on an operator's workloads."""

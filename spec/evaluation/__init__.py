@@ -1,0 +1,1 @@
+"""Runs an operator's formulas on one call."""

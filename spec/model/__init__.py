@@ -1,0 +1,1 @@
+"""Operators, as their YAML files describe them."""

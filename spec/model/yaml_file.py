@@ -1,0 +1,104 @@
+"""Reads a YAML file into a pydantic model, so that every complaint can name its line."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from convspec.spec.errors import ConvspecError, suggest
+from convspec.spec.language.syntax import Place
+from convspec.spec.limits import MAX_BYTES, MAX_YAML_DEPTH
+
+Parsed = TypeVar("Parsed")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+
+class YamlFile:
+    def __init__(self, path: Path, most_bytes: int = MAX_BYTES) -> None:
+        self.path = path
+        self._children: dict[yaml.Node, dict[str | int, yaml.Node]] = {}
+        try:
+            with path.open("rb") as file:
+                content = file.read(most_bytes + 1)
+            if len(content) > most_bytes:
+                raise ConvspecError(f"{path}: the file is larger than the limit of {most_bytes:,} bytes")
+            self._refuse_expansion(content)
+            loader = yaml.CSafeLoader(content)
+            self._root = loader.get_single_node()
+            self._refuse_repeated_keys(self._root)
+            self.data: Any = self._root and loader.construct_document(self._root)
+        except OSError as error:
+            raise ConvspecError(f"{path}: {error.strerror}") from None
+        except yaml.MarkedYAMLError as error:
+            problem = ", ".join(filter(None, (error.context, error.problem)))
+            raise ConvspecError(f"{self._place_of(error.problem_mark)}: not valid YAML: {problem}") from None
+        except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # PyYAML lets those out of bad tags.
+            raise ConvspecError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+    def _place_of(self, mark: Any) -> Place:
+        return Place(str(self.path), mark and mark.line + 1)
+
+    def _refuse_expansion(self, content: bytes) -> None:
+        depth = 0
+        for event in yaml.parse(content, yaml.CSafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_YAML_DEPTH or isinstance(event, yaml.AliasEvent):
+                problem = f"nested more than {MAX_YAML_DEPTH} deep"
+                if depth <= MAX_YAML_DEPTH:
+                    problem = "YAML aliases are not allowed; quote text that starts with *"
+                raise ConvspecError(f"{self._place_of(event.start_mark)}: {problem}")
+
+    def _refuse_repeated_keys(self, node: yaml.Node | None) -> None:
+        if isinstance(node, yaml.MappingNode):
+            seen = self._children[node] = {}
+            for key, value in node.value:
+                if str(key.value) in seen:
+                    raise ConvspecError(f"{self._place_of(key.start_mark)}: {key.value!r} is given twice")
+                seen[str(key.value)] = value
+                self._refuse_repeated_keys(value)
+        elif isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                self._refuse_repeated_keys(item)
+
+    def place(self, *keys: str | int) -> Place:
+        """Where the value under these keys starts, or the nearest thing above it that exists."""
+        node = self._root
+        for key in keys:
+            if isinstance(node, yaml.MappingNode):
+                node = self._children[node].get(key, node)
+            elif isinstance(node, yaml.SequenceNode) and isinstance(key, int):
+                node = node.value[key]
+        if node is None:
+            return Place(str(self.path), 1)
+        return self._place_of(node.start_mark).below(getattr(node, "style", None) in ("|", ">"))
+
+    def error(self, keys: Sequence[str | int], message: str) -> ConvspecError:
+        return ConvspecError(f"{self.place(*keys)}: {message}")
+
+    def parse(self, adapter: TypeAdapter[Parsed]) -> Parsed:
+        try:
+            return adapter.validate_python(self.data)
+        except ValidationError as error:
+            # A misspelt key also shows up as a missing one, and is the more useful of the two.
+            first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            keys, message = first["loc"], first["msg"]
+            if first["type"] == "extra_forbidden":
+                message = f"unknown key. {suggest(str(keys[-1]), _keys_allowed(adapter.json_schema(), keys[:-1]))}"
+            path = ".".join(key for key in keys if isinstance(key, str))
+            raise self.error(keys, f"{path}: {message}" if path else message) from None
+
+
+def _keys_allowed(schema: dict[str, Any], keys: Sequence[str | int]) -> list[str]:
+    def resolve(node: dict[str, Any]) -> Any:
+        return schema["$defs"][node["$ref"].rsplit("/")[-1]] if "$ref" in node else node
+
+    node = resolve(schema)
+    for key in keys:
+        members = node.get("items") or node.get("properties", {}).get(key)
+        node = resolve(members or next(iter(node["patternProperties"].values())))
+    return list(node["properties"])
