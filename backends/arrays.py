@@ -32,8 +32,14 @@ def require(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        reason = "is not installed" if error.name == module else f"cannot be imported ({str(error).strip()[:200]})"
-        raise ConvspecError(f"{module} {reason}; install convspec with its [{extra}] extra") from None
+        reason = (
+            "is not installed"
+            if error.name == module
+            else f"cannot be imported ({str(error).strip()[:200]})"
+        )
+        raise ConvspecError(
+            f"{module} {reason}; install convspec with its [{extra}] extra"
+        ) from None
 
 
 class NumpyArrays:
@@ -98,7 +104,9 @@ class CupyArrays(NumpyArrays):
             self.device_name = f"cuda:{self.xp.cuda.runtime.getDevice()}"
             self.xp.cuda.runtime.getDeviceCount()
         except RuntimeError as error:
-            raise ConvspecError(f"CuPy finds no usable GPU ({error}); it needs an NVIDIA card and driver") from None
+            raise ConvspecError(
+                f"CuPy finds no usable GPU ({error}); it needs an NVIDIA card and driver"
+            ) from None
 
     def download(self, array: Any) -> Array:
         return np.asarray(array.get())
@@ -120,7 +128,9 @@ class TorchArrays(NumpyArrays):
         try:
             self.device = self.torch.zeros(1, device=device).device
         except (RuntimeError, AssertionError, ImportError) as error:
-            raise ConvspecError(f"PyTorch cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
+            raise ConvspecError(
+                f"PyTorch cannot use the device {device!r}: {str(error).splitlines()[0]}"
+            ) from None
         self.device_name = str(self.device)
 
     def upload(self, values: Array) -> Any:
@@ -133,18 +143,30 @@ class TorchArrays(NumpyArrays):
 
     def download(self, array: Any) -> Array:
         if array.dtype == self.torch.bfloat16:
-            return np.asarray(self.download(array.detach().view(self.torch.int16)).view(PRECISIONS["bfloat16"].storage))
+            return np.asarray(
+                self.download(array.detach().view(self.torch.int16)).view(
+                    PRECISIONS["bfloat16"].storage
+                )
+            )
         return np.asarray(array.numpy(force=True))
 
     def state(self, tensor: Any) -> object:
-        return tensor.shape, tensor.stride(), tensor.data_ptr(), tensor.requires_grad or tensor.grad is not None
+        return (
+            tensor.shape,
+            tensor.stride(),
+            tensor.data_ptr(),
+            tensor.requires_grad or tensor.grad is not None,
+        )
 
     def poison(self, sizes: list[int], byte: int) -> None:
         if self.device.type == "cpu":
             # Its own blocks come from malloc, but a wrapper may go through NumPy.
             NumpyArrays().poison(sizes, byte)
         else:
-            _ = [self.torch.full((size,), byte, dtype=self.torch.uint8, device=self.device) for size in sizes]
+            _ = [
+                self.torch.full((size,), byte, dtype=self.torch.uint8, device=self.device)
+                for size in sizes
+            ]
 
     def wait(self, results: Any = None) -> None:
         if self.device.type != "cpu":
@@ -166,21 +188,32 @@ class TorchArrays(NumpyArrays):
                 outputs = function(**leaves)
         except Exception as error:
             if trouble.refuses_to_record(error):
-                return Results(why_no_gradients=f"it refuses tensors that require gradients ({_first_line(error)})")
+                return Results(
+                    why_no_gradients=f"it refuses tensors that require gradients ({_first_line(error)})"
+                )
             raise
         if not getattr(outputs[0], "requires_grad", False):
             return Results(outputs, why_no_gradients="its output is not connected to autograd")
         try:
-            gradients = self.torch.autograd.grad(outputs[0], list(leaves.values()), grad, allow_unused=True)
+            gradients = self.torch.autograd.grad(
+                outputs[0], list(leaves.values()), grad, allow_unused=True
+            )
         except RuntimeError as error:
             if trouble.lacks_a_formula(error):
-                return Results(outputs, why_no_gradients=f"it has no autograd formula ({_first_line(error)})")
+                return Results(
+                    outputs, why_no_gradients=f"it has no autograd formula ({_first_line(error)})"
+                )
             raise
         # A wrapper that adds the bias to a forward-only kernel's result is still forward only.
-        telling = [gradient for name, gradient in zip(leaves, gradients) if name in required] or gradients
+        telling = [
+            gradient for name, gradient in zip(leaves, gradients) if name in required
+        ] or gradients
         if all(gradient is None for gradient in telling):
             return Results(outputs, why_no_gradients="its output is not connected to its inputs")
-        filled = [self.torch.zeros_like(leaf) if g is None else g for leaf, g in zip(leaves.values(), gradients)]
+        filled = [
+            self.torch.zeros_like(leaf) if g is None else g
+            for leaf, g in zip(leaves.values(), gradients)
+        ]
         return Results(outputs, dict(zip(leaves, filled)))
 
     def infer(self, function: Forward) -> Results:
@@ -241,7 +274,9 @@ class JaxArrays(NumpyArrays):
             return Results(outputs, dict(pull_back(grad)[0]))
         except Exception as error:
             if trouble.refuses_to_record(error) or trouble.lacks_a_formula(error):
-                return Results(why_no_gradients=f"JAX cannot differentiate it ({_first_line(error)})")
+                return Results(
+                    why_no_gradients=f"JAX cannot differentiate it ({_first_line(error)})"
+                )
             raise
 
 
@@ -255,5 +290,7 @@ def arrays_named(name: str) -> NumpyArrays:
     if framework == "torch":
         return TorchArrays(device or "cpu")
     if name not in kinds:
-        raise ConvspecError(f"ARRAYS cannot be {name!r}. {suggest(name, [*kinds, 'torch', 'torch:cuda'])}")
+        raise ConvspecError(
+            f"ARRAYS cannot be {name!r}. {suggest(name, [*kinds, 'torch', 'torch:cuda'])}"
+        )
     return kinds[name]()

@@ -25,16 +25,26 @@ def define(implementations: Mapping[str, tuple[Function, Function]]) -> dict[str
     return {function.__name__: function for function in functions}
 
 
-def _validated(operator: Operator, name: str, implementation: Function, leading: tuple[str, ...]) -> Function:
-    positional = [Parameter(key, Parameter.POSITIONAL_OR_KEYWORD) for key in (*leading, *operator.required_inputs)]
+def _validated(
+    operator: Operator, name: str, implementation: Function, leading: tuple[str, ...]
+) -> Function:
+    positional = [
+        Parameter(key, Parameter.POSITIONAL_OR_KEYWORD)
+        for key in (*leading, *operator.required_inputs)
+    ]
     signature = Signature(
-        positional + [Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in operator.keywords]
+        positional
+        + [Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in operator.keywords]
     )
 
     def function(*args: Any, **kwargs: Any) -> Any:
         arguments = signature.bind(*args, **kwargs).arguments
         tensors = {key: arguments.pop(key, None) for key in (*leading, *operator.spec.inputs)}
-        shapes = {key: tensor.shape for key, tensor in tensors.items() if tensor is not None and key != "grad"}
+        shapes = {
+            key: tensor.shape
+            for key, tensor in tensors.items()
+            if tensor is not None and key != "grad"
+        }
         call = operator.bind(shapes, arguments)
         if leading:
             call.check_grad(tensors["grad"].shape)

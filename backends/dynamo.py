@@ -7,14 +7,14 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 # More graphs than a default run asks for, and few enough that a long one stays within memory.
-_MOST_GRAPHS = 1000
+MOST_GRAPHS = 1000
 
 
 def without_eager_fallback(call: Callable[[], Result]) -> Result:
     if (dynamo := sys.modules.get("torch._dynamo")) is None:
         return call()
     config = dynamo.config
-    config.recompile_limit = config.accumulated_recompile_limit = _MOST_GRAPHS
+    config.recompile_limit = config.accumulated_recompile_limit = MOST_GRAPHS
     config.suppress_errors = False
     config.fail_on_recompile_limit_hit = True
     try:

@@ -1,6 +1,7 @@
 """The ways a tensor may lie in memory."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -39,18 +40,28 @@ def placement(shape: tuple[int, ...], layout: str) -> Placement:
     return Placement(tuple(strides), int(layout == "offset"))
 
 
-def differs_from_contiguous(shape: tuple[int, ...], layout: str) -> bool:
-    """Whether any element lies elsewhere. The stride of an axis of length 1 does not count."""
-    ours, plain = placement(shape, layout), placement(shape, CONTIGUOUS)
-    moved = any(size > 1 and a != b for size, a, b in zip(shape, ours.strides, plain.strides))
-    return 0 not in shape and (moved or ours.offset > 0)
+def layout_difference(
+    shape: tuple[int, ...], layout: str
+) -> Literal["none", "strides", "elements"]:
+    """How a layout differs from the contiguous one.
+
+    Along an axis of length 1, another stride moves no element. Libraries still go by it.
+    """
+    ours = placement(shape, layout)
+    plain = placement(shape, CONTIGUOUS)
+    if 0 in shape or ours == plain:
+        return "none"
+    moves = any(size > 1 and a != b for size, a, b in zip(shape, ours.strides, plain.strides))
+    return "elements" if moves or ours.offset else "strides"
 
 
 def feasible_layout(values: Array, layout: str) -> str:
     """`layout`, or contiguous where it would be no different or cannot hold these values."""
-    if layout == CONTIGUOUS or values.size == 0 or (layout == "broadcast" and (values != values[:1]).any()):
+    if layout == CONTIGUOUS or layout_difference(values.shape, layout) == "none":
         return CONTIGUOUS
-    return CONTIGUOUS if placement(values.shape, layout) == placement(values.shape, CONTIGUOUS) else layout
+    if layout == "broadcast" and (values != values[:1]).any():
+        return CONTIGUOUS
+    return layout
 
 
 def lay_out(values: Array, layout: str, margin: float = np.nan) -> tuple[Array, Placement]:
@@ -58,6 +69,12 @@ def lay_out(values: Array, layout: str, margin: float = np.nan) -> tuple[Array, 
     place = placement(values.shape, layout)
     start = MARGIN + place.offset
     span = sum(max(size - 1, 0) * stride for size, stride in zip(values.shape, place.strides)) + 1
-    memory = np.full(start + span + MARGIN, FAR_INDEX if values.dtype.kind == "i" and margin else margin, values.dtype)
-    as_strided(memory[start:], values.shape, [stride * memory.itemsize for stride in place.strides])[...] = values
+    memory = np.full(
+        start + span + MARGIN,
+        FAR_INDEX if values.dtype.kind == "i" and margin else margin,
+        values.dtype,
+    )
+    as_strided(
+        memory[start:], values.shape, [stride * memory.itemsize for stride in place.strides]
+    )[...] = values
     return memory, Placement(place.strides, start)

@@ -73,14 +73,18 @@ class Backend:
         if is_built_in(name):
             for module, extra in _NEEDS.get(family, {}).items():
                 require(module, extra)
-            self.origin = "convspec.backends." + (family if family in _WITH_DEVICES else name.replace(":", "."))
+            self.origin = "convspec.backends." + (
+                family if family in _WITH_DEVICES else name.replace(":", ".")
+            )
             self.module: Any = importlib.import_module(self.origin)
             if family == "onnxruntime" and variant:
                 self.module.use_provider(variant)
         else:
             with identity.kernel_files_read() as self._kernel_files:
                 self.origin, self.module = _import_users_backend(name)
-        self.arrays_name = name if family == "torch" and variant else self._setting("ARRAYS", str, "numpy").lower()
+        self.arrays_name = (
+            name if family == "torch" and variant else self._setting("ARRAYS", str, "numpy").lower()
+        )
         self.arrays = arrays_named(self.arrays_name)
 
     def _setting(self, name: str, kind: Any, default: Any) -> Any:
@@ -102,21 +106,31 @@ class Backend:
         wanted = {name + suffix for name in families for suffix in ("", "_backward")}
         dtypes = self._setting("DTYPES", list | tuple, ["float32"])
         if not dtypes or not all(isinstance(dtype, str) for dtype in dtypes):
-            raise ConvspecError(f'DTYPES is {dtypes!r}, but should list names, as in ["float32", "float16"]')
+            raise ConvspecError(
+                f'DTYPES is {dtypes!r}, but should list names, as in ["float32", "float16"]'
+            )
         supports = self._setting("SUPPORTS", Mapping, {})
         if not all(isinstance(text, str) for pair in supports.items() for text in pair):
-            raise ConvspecError('SUPPORTS should map each operator\'s name to a condition in quotes, as in "K == 3"')
+            raise ConvspecError(
+                'SUPPORTS should map each operator\'s name to a condition in quotes, as in "K == 3"'
+            )
         return Description(
             module=self.origin,
             imported_as=getattr(self.module, "__name__", ""),
-            digest="" if is_built_in(self.name) else identity.source_digest(self.module, self._kernel_files),
+            digest=""
+            if is_built_in(self.name)
+            else identity.source_digest(self.module, self._kernel_files),
             left_out=tuple(self._left_out(wanted)),
-            uses_multiprocessing=bool({"multiprocessing", "concurrent"} & identity.packages_used(self.module)),
+            uses_multiprocessing=bool(
+                {"multiprocessing", "concurrent"} & identity.packages_used(self.module)
+            ),
             arrays=self.arrays_name,
             device=self.arrays.device_name,
             has_layouts=self.arrays.has_layouts,
             dtypes=tuple(dtype_names(dtypes)),
-            signatures={name: self._signature(name) for name in sorted(wanted) if self._defines(name)},
+            signatures={
+                name: self._signature(name) for name in sorted(wanted) if self._defines(name)
+            },
             low_precision=self._low_precision(),
             supports=dict(supports),
             requires_gradients=self._setting("GRADIENTS", bool, False),
@@ -132,10 +146,17 @@ class Backend:
             more = " and more" * (len(strays) > _MOST_STRAYS)
             yield f"{', '.join(strays[:_MOST_STRAYS])}{more} (no operator is named so)"
         if "torch" in sys.modules:
-            yield from (f"compiled code ({name} is set)" for name in _COMPILER_SWITCHES if os.environ.get(name) == "1")
+            yield from (
+                f"compiled code ({name} is set)"
+                for name in _COMPILER_SWITCHES
+                if os.environ.get(name) == "1"
+            )
 
     def _low_precision(self) -> dict[str, frozenset[str]]:
-        declared, example = getattr(self.module, "LOW_PRECISION", {}), '{"OPERATOR": ["positions", "sums"]}'
+        declared, example = (
+            getattr(self.module, "LOW_PRECISION", {}),
+            '{"OPERATOR": ["positions", "sums"]}',
+        )
         mistake = ConvspecError(f"LOW_PRECISION is {declared!r}, but should look like {example}")
         if not isinstance(declared, Mapping):
             raise mistake
@@ -146,23 +167,32 @@ class Backend:
                 raise mistake
             parts[key] = frozenset(name.lower() for name in listed_names(names))
             for name in sorted(parts[key] - set(LOW_PRECISION_PARTS)):
-                raise ConvspecError(f"LOW_PRECISION cannot hold {name!r}. {suggest(name, LOW_PRECISION_PARTS)}")
+                raise ConvspecError(
+                    f"LOW_PRECISION cannot hold {name!r}. {suggest(name, LOW_PRECISION_PARTS)}"
+                )
         return parts
 
     def _defines(self, name: str) -> bool:
         """A module of that name is no operator, and nor is a library's built-in function that the file calls."""
         value = getattr(self.module, name, None)
-        is_borrowed = inspect.ismodule(value) or (inspect.isbuiltin(value) and is_helper(self.module, name))
+        is_borrowed = inspect.ismodule(value) or (
+            inspect.isbuiltin(value) and is_helper(self.module, name)
+        )
         return hasattr(self.module, name) and not is_borrowed
 
     def _signature(self, name: str) -> inspect.Signature:
         try:
             parameters = inspect.signature(getattr(self.module, name)).parameters.values()
         except (TypeError, ValueError):
-            raise ConvspecError(f"{name} has no signature to read; wrap it in a plain `def {name}(...)`") from None
+            raise ConvspecError(
+                f"{name} has no signature to read; wrap it in a plain `def {name}(...)`"
+            ) from None
         # Annotations and defaults may not survive pickling, and only their presence matters.
         return inspect.Signature(
-            [p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else None) for p in parameters]
+            [
+                p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else None)
+                for p in parameters
+            ]
         )
 
 
@@ -179,7 +209,9 @@ def _import_users_backend(name: str) -> tuple[str, Any]:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             advice = suggest(name, [*BUILT_IN, *plugins.names])
-            raise ConvspecError(f"not a .py file, a module or an installed backend. {advice}") from None
+            raise ConvspecError(
+                f"not a .py file, a module or an installed backend. {advice}"
+            ) from None
         raise ConvspecError(_import_failure(error)) from None
 
 
@@ -187,7 +219,9 @@ def _import_file(path: Path) -> Any:
     if not path.is_file():
         neighbours = sorted(other.name for other in path.parent.glob("*.py"))[:20]
         problem = "this is a folder, not a .py file" if path.is_dir() else "no such file"
-        raise ConvspecError(f"{problem}. {suggest(path.name, neighbours)}" if neighbours else problem)
+        raise ConvspecError(
+            f"{problem}. {suggest(path.name, neighbours)}" if neighbours else problem
+        )
     # Its own name lets the processes that it spawns import it too. But torch.py must not shadow the library.
     name = path.stem
     if "." in name or _is_taken(name, path):
@@ -209,13 +243,22 @@ def _is_taken(name: str, path: Path) -> bool:
     if name in sys.modules or name in sys.stdlib_module_names:
         return True
     found = importlib.util.find_spec(name)
-    return bool(found and found.origin and Path(found.origin) != path and identity.is_installed(Path(found.origin)))
+    return bool(
+        found
+        and found.origin
+        and Path(found.origin) != path
+        and identity.is_installed(Path(found.origin))
+    )
 
 
 def _import_failure(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return f"{error.filename}:{error.lineno}: {error.msg}"
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"
+    ]
     place = f"{frames[0].filename}:{frames[0].lineno}: " if frames else ""
-    advice = ". Name a module in a package with dots, as in package.module" * ("relative import" in str(error))
+    advice = ". Name a module in a package with dots, as in package.module" * (
+        "relative import" in str(error)
+    )
     return f"{place}importing it raised {type(error).__name__}: {error}{advice}"

@@ -21,14 +21,25 @@ _BACKWARD = re.compile("(backwards?|bwd|bw|back|gradients?|grads?|vjp)$|^backwar
 
 def near_misses(module: Any, families: Mapping[str, str]) -> list[str]:
     """A question for each. `families` gives the family of every operator."""
-    names = {name: value for name, value in getattr(module, "__dict__", {}).items() if not name.startswith("_")}
+    names = {
+        name: value
+        for name, value in getattr(module, "__dict__", {}).items()
+        if not name.startswith("_")
+    }
     functions = [operator + end for operator in families for end in ("", "_backward")]
     suspects = {}
     for name, value in names.items():
         if name in (*functions, *SETTINGS):
             continue
-        meant = [setting for setting in dict.fromkeys(_settings_meant(name)) if _suits(setting, value)]
-        if not meant and callable(value) and not inspect.isclass(value) and not _is_a_librarys(name, value):
+        meant = [
+            setting for setting in dict.fromkeys(_settings_meant(name)) if _suits(setting, value)
+        ]
+        if (
+            not meant
+            and callable(value)
+            and not inspect.isclass(value)
+            and not _is_a_librarys(name, value)
+        ):
             meant = _functions_meant(name, families)
         if meant and not any(hasattr(module, right) for right in meant):
             suspects[name] = meant
@@ -54,7 +65,9 @@ def stray_functions(module: Any, operators: Collection[str]) -> list[str]:
 
 def is_helper(module: Any, name: str) -> bool:
     """Whether the file uses the name itself. A compiled module's functions are its own."""
-    return str(getattr(module, "__file__", "")).endswith(".py") and name in _names_in_use(module, [name])
+    return str(getattr(module, "__file__", "")).endswith(".py") and name in _names_in_use(
+        module, [name]
+    )
 
 
 def _is_a_librarys(name: str, value: Any) -> bool:
@@ -85,7 +98,9 @@ def _alike(name: str, choices: Collection[str]) -> list[str]:
         # Another rank, or a further word, makes another function.
         if re.findall(r"\d", ours) != re.findall(r"\d", theirs) or abs(len(ours) - len(theirs)) > 1:
             return 0
-        is_one_letter_off = len(ours) == len(theirs) > 5 and sum(a != b for a, b in zip(ours, theirs)) == 1
+        is_one_letter_off = (
+            len(ours) == len(theirs) > 5 and sum(a != b for a, b in zip(ours, theirs)) == 1
+        )
         return max(SequenceMatcher(None, ours, theirs).ratio(), _LIKENESS * is_one_letter_off)
 
     best = max(choices, key=likeness)
@@ -95,7 +110,9 @@ def _alike(name: str, choices: Collection[str]) -> list[str]:
 def _functions_meant(name: str, families: Mapping[str, str]) -> list[str]:
     whole = _squashed(name)
     # A misspelt "backward" is found by likeness, and its synonyms by the pattern.
-    if exact := _alike(name, [operator + end for operator in families for end in ("", "_backward")]):
+    if exact := _alike(
+        name, [operator + end for operator in families for end in ("", "_backward")]
+    ):
         return exact
     for stem, end in ((_FORWARD.sub("", whole), ""), (_BACKWARD.sub("", whole), "_backward")):
         members = [operator for operator, family in families.items() if _squashed(family) == stem]
@@ -110,12 +127,18 @@ def _suits(setting: str, value: Any) -> bool:
         if isinstance(value, Mapping):
             return False
         items = value if isinstance(value, list | tuple | set) else [value]
-        return any(re.search(rf"{'|'.join(PRECISIONS)}|(fp|bf)\d\d", str(item).lower()) for item in items)
+        return any(
+            re.search(rf"{'|'.join(PRECISIONS)}|(fp|bf)\d\d", str(item).lower()) for item in items
+        )
     if setting == "ON_DTYPE":
         return callable(value)
     if setting == "ARRAYS":
         return isinstance(value, str)
-    return value is True if setting in ("GRADIENTS", "EMULATED") else isinstance(value, Mapping) and bool(value)
+    return (
+        value is True
+        if setting in ("GRADIENTS", "EMULATED")
+        else isinstance(value, Mapping) and bool(value)
+    )
 
 
 def _names_in_use(module: Any, suspects: Collection[str]) -> set[str]:
@@ -126,9 +149,17 @@ def _names_in_use(module: Any, suspects: Collection[str]) -> set[str]:
         return set(suspects)  # A compiled module exports whatever it likes.
 
     def reads(statement: ast.stmt) -> Iterator[str]:
-        return (n.id for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load))
+        return (
+            n.id
+            for n in ast.walk(statement)
+            if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)
+        )
 
-    bodies = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name in suspects}
+    bodies = {
+        node.name: node
+        for node in tree.body
+        if isinstance(node, ast.FunctionDef) and node.name in suspects
+    }
     rest = [node for node in tree.body if node not in bodies.values() and not _is_main_block(node)]
     used = set[str]()
     while rest:

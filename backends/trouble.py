@@ -39,7 +39,11 @@ def refuses_to_record(error: Exception) -> bool:
     if isinstance(error, _TYPOS):
         return False
     # An assertion often has no message, and then its own line says what it is about.
-    line = traceback.extract_tb(error.__traceback__)[-1].line if isinstance(error, AssertionError) else ""
+    line = (
+        traceback.extract_tb(error.__traceback__)[-1].line
+        if isinstance(error, AssertionError)
+        else ""
+    )
     return bool(_REFUSES_TO_RECORD.search(f"{summary(error)} {line}"))
 
 

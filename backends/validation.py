@@ -44,7 +44,9 @@ def _check_boxes(rois: Array, batch: int, is_ordered: bool) -> None:
         is_valid &= (rois[:, 3:] >= rois[:, 1:3]).all(axis=1)
     # One test for all three, as each costs a GPU a wait.
     order = ", with x2 >= x1 and y2 >= y1" * is_ordered
-    _require(is_valid, f"each box needs a whole batch index in [0, {batch}) and finite corners{order}")
+    _require(
+        is_valid, f"each box needs a whole batch index in [0, {batch}) and finite corners{order}"
+    )
 
 
 def _check_edges(edge_index: Array, nodes: int, add_self_loops: bool) -> None:

@@ -22,10 +22,25 @@ MOST_JOBS = 8
 def start_sanitizer(log: Path) -> subprocess.Popen[bytes] | None:
     if not shutil.which("compute-sanitizer"):
         return None
-    command = ["timeout", str(SANITIZER_SECONDS), "compute-sanitizer", "--target-processes=all", "--error-exitcode=9"]
+    command = [
+        "timeout",
+        str(SANITIZER_SECONDS),
+        "compute-sanitizer",
+        "--target-processes=all",
+        "--error-exitcode=9",
+    ]
     backend = str(Path(__file__).with_name("unpooled_cupy.py"))
     program = "from convspec.cli.main import app; app()"
-    command += [sys.executable, "-c", program, "check", backend, "--dtype=float32", "--cases=7", "--timeout=100"]
+    command += [
+        sys.executable,
+        "-c",
+        program,
+        "check",
+        backend,
+        "--dtype=float32",
+        "--cases=7",
+        "--timeout=100",
+    ]
     with log.open("wb") as output:
         return subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
 
@@ -47,17 +62,24 @@ def main() -> int:
     options.out.mkdir(parents=True, exist_ok=True)
     log = options.out / "sanitizer.log"
 
-    check(options.backends, ops=next(iter(built_in())), cases=1)  # Says what is missing before anything is started.
+    check(
+        options.backends, ops=next(iter(built_in())), cases=1
+    )  # Says what is missing before anything is started.
     sanitizer = start_sanitizer(log)
     jobs = min(max((os.cpu_count() or 1) // 2, 1), MOST_JOBS)
-    report = check(options.backends, ops=options.op or (), cases=options.cases, timeout=120, jobs=jobs)
+    report = check(
+        options.backends, ops=options.op or (), cases=options.cases, timeout=120, jobs=jobs
+    )
     code = sanitizer.wait() if sanitizer else None
     # One call at a time, once the card is otherwise idle.
     timed = bench(options.backends, ops=options.op or (), dtypes="float32", cases=1, timeout=120)
     report.timings, report.peaks, report.baseline = timed.timings, timed.peaks, timed.baseline
 
     verdicts = {None: "not installed", 0: "no errors", 124: "did not finish"}
-    facts = [f"card: {card_name()}", f"compute-sanitizer: {verdicts.get(code, f'failed; see {log.name}')}"]
+    facts = [
+        f"card: {card_name()}",
+        f"compute-sanitizer: {verdicts.get(code, f'failed; see {log.name}')}",
+    ]
     report.backends[0].notes += [*facts, f"the whole run took {monotonic() - start:.0f} s"]
     report.write_json(options.out / "report.json")
     show_report(output_console(), report)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from convspec import Report, bench
 from convspec.conformance.files import make_folder
-from convspec.conformance.judging.runner import Subject
+from convspec.conformance.judging.runner import Runner
 from convspec.conformance.report.model import Timing
-from convspec.conformance.timing.comparing import PASSES
-from convspec.conformance.timing.timer import Timer
+from convspec.conformance.runs.run import LoadedBackend, Unit
+from convspec.conformance.timing.comparing import TIMED_PASSES
+from convspec.conformance.timing.timer import measure
 from convspec.conformance.worker.worker import Worker
 from convspec.spec.model.catalog import built_in, select
 
@@ -35,7 +36,11 @@ CPU_ROWS = (
 )
 CUDA_ROWS = (
     Row("deform_conv2d and RoI operators", "2", ["deform_conv2d", *ROI]),
-    Row("operators that PyTorch composes", "3", ["spatial_transform2d", "bilinear_additive_upsample", *DEFORMABLE]),
+    Row(
+        "operators that PyTorch composes",
+        "3",
+        ["spatial_transform2d", "bilinear_additive_upsample", *DEFORMABLE],
+    ),
     Row(
         "memory-bound operators",
         "1.5, or 70% of copy bandwidth",
@@ -48,7 +53,9 @@ CUDA_ROWS = (
 def _row_of(timing: Timing, rows: Sequence[Row]) -> Row:
     is_dense = timing.op == "causal_conv1d" and timing.shapes["weight"][1] > 1
     return next(
-        row for row in rows if not row.families or (built_in()[timing.op].spec.name in row.families and not is_dense)
+        row
+        for row in rows
+        if not row.families or (built_in()[timing.op].spec.name in row.families and not is_dense)
     )
 
 
@@ -56,13 +63,22 @@ def print_rows(report: Report, rows: Sequence[Row], backend: str) -> None:
     print(f"{backend} against {report.baseline}, as geometric means over workloads")
     for row in rows:
         print(f"{row.title} (target {row.target})")
-        for passes in PASSES:
-            ours = [t for t in report.timings if (t.backend, t.passes) == (backend, passes) and t.speedup]
+        for passes in TIMED_PASSES:
+            ours = [
+                t
+                for t in report.timings
+                if (t.backend, t.passes) == (backend, passes) and t.speedup
+            ]
             if not (ours := [timing for timing in ours if _row_of(timing, rows) is row]):
                 print(f"  {passes}: not measured")
                 continue
-            by_op = {t.op: geometric_mean(u.speedup or 0 for u in ours if u.op == t.op) for t in ours}
-            slowest, worst = min(by_op, key=by_op.__getitem__), min(ours, key=lambda timing: timing.speedup or 0)
+            by_op = {
+                t.op: geometric_mean(u.speedup or 0 for u in ours if u.op == t.op) for t in ours
+            }
+            slowest, worst = (
+                min(by_op, key=by_op.__getitem__),
+                min(ours, key=lambda timing: timing.speedup or 0),
+            )
             print(
                 f"  {passes}: {geometric_mean(t.speedup or 0 for t in ours):.2f} over {len(ours)} workloads, "
                 f"{geometric_mean(t.roofline_share or 1e-9 for t in ours):.0%} of the roofline; slowest operator "
@@ -80,18 +96,29 @@ def kernels() -> None:
 
 
 def scaling() -> None:
-    print("NumPy, forward and backward, at ten times the batch: time and peak memory over those at the usual size")
+    print(
+        "NumPy, forward and backward, at ten times the batch: time and peak memory over those at the usual size"
+    )
     with closing(Worker("numpy", built_in(), 60, is_timed=True)) as worker:
-        subject = Subject(worker, built_in())
-        for operator in select(built_in(), ["conv2d", "grid_sample2d", "deform_conv2d", "max_pool2d", "roi_align"]):
+        backend = LoadedBackend(Runner.started(worker, built_in()), known=[])
+        for operator in select(
+            built_in(), ["conv2d", "grid_sample2d", "deform_conv2d", "max_pool2d", "roi_align"]
+        ):
             usual = operator.workloads[0]
-            values = {name: 10 * value if name in ("N", "R") else value for name, value in usual.values.items()}
+            values = {
+                name: 10 * value if name in ("N", "R") else value
+                for name, value in usual.values.items()
+            }
             small, large = (
-                Timer(subject, [], operator.name, "float32", workload, PASSES[1]).run()
+                measure(
+                    backend, Unit(operator.name, "float32"), workload, "forward+backward"
+                ).timing
                 for workload in (usual, usual.model_copy(update={"values": values}))
             )
             assert small.seconds and large.seconds and small.peak_bytes and large.peak_bytes
-            print(f"  {operator.name}: {large.seconds / small.seconds:.1f}, {large.peak_bytes / small.peak_bytes:.1f}")
+            print(
+                f"  {operator.name}: {large.seconds / small.seconds:.1f}, {large.peak_bytes / small.peak_bytes:.1f}"
+            )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, given, settings
 import convspec.backends.torch as torch_backend
 from convspec import cases, check, read_report
 from convspec.conformance.cases.case import Case
-from convspec.conformance.judging.runner import Subject
+from convspec.conformance.judging.runner import Runner
 from convspec.conformance.worker.worker import Worker
 from convspec.spec.model.catalog import built_in
 
@@ -61,15 +61,19 @@ def _gradcheck(case: Case) -> None:
 
 def _against_gradcheck() -> None:
     torch.set_num_threads(1)
-    print("cases a second on PyTorch in float64: gradcheck; convspec on the same cases; convspec's default cases")
+    print(
+        "cases a second on PyTorch in float64: gradcheck; convspec on the same cases; convspec's default cases"
+    )
     with closing(Worker("torch", built_in(), 30)) as worker:
-        subject = Subject(worker, built_in())
+        runner = Runner.started(worker, built_in())
         for op in SMALL:
             _rate(op, lambda case: None)  # Warms the solver's caches for both.
-            peer, ours = _rate(op, _gradcheck), _rate(op, subject.run)
+            peer, ours = _rate(op, _gradcheck), _rate(op, runner.run)
             (result,) = check("torch", ops=op, dtypes="float64").results
             default = result.cases / result.seconds
-            print(f"  {op}: {peer:.0f}; {ours:.0f} ({ours / peer:.1f}x); {default:.0f} ({default / peer:.1f}x)")
+            print(
+                f"  {op}: {peer:.0f}; {ours:.0f} ({ours / peer:.1f}x); {default:.0f} ({default / peer:.1f}x)"
+            )
 
 
 def _family(pid: int) -> Iterator[int]:
@@ -84,7 +88,9 @@ def measured(*arguments: str | Path) -> tuple[float, float]:
     with subprocess.Popen([COMMAND, *arguments], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(OSError, IndexError):
-                texts = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in _family(process.pid))
+                texts = (
+                    Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in _family(process.pid)
+                )
                 peak = max(peak, sum(int(text.partition("\nPss:")[2].split()[0]) for text in texts))
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.25)
@@ -95,10 +101,14 @@ def measured(*arguments: str | Path) -> tuple[float, float]:
 def suite() -> None:
     print(f"convspec --help: {median(measured('--help')[0] for _ in range(5)):.2f} s")
     with tempfile.TemporaryDirectory() as folder:
-        seconds, megabytes = measured("check", "numpy", "--dtype=float32", "--json", path := Path(folder) / "r.json")
+        seconds, megabytes = measured(
+            "check", "numpy", "--dtype=float32", "--json", path := Path(folder) / "r.json"
+        )
         overheads = {r.op: r.seconds - (r.backend_seconds or 0) for r in read_report(path).results}
     slowest = max(overheads, key=overheads.__getitem__)
     print(f"convspec check numpy --dtype float32: {seconds:.0f} s, {megabytes:.0f} MB")
-    print(f"  one operator, beyond the backend's own time: median {median(overheads.values()):.1f} s")
+    print(
+        f"  one operator, beyond the backend's own time: median {median(overheads.values()):.1f} s"
+    )
     print(f"  slowest: {overheads[slowest]:.1f} s ({slowest})")
     _against_gradcheck()

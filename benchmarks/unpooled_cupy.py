@@ -5,4 +5,10 @@ import cupy
 import convspec.backends.cupy
 
 cupy.cuda.set_allocator(None)
-globals().update({name: value for name, value in vars(convspec.backends.cupy).items() if not name.startswith("_")})
+globals().update(
+    {
+        name: value
+        for name, value in vars(convspec.backends.cupy).items()
+        if not name.startswith("_")
+    }
+)

@@ -5,16 +5,19 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from convspec.conformance.linting.lint import lint
+from convspec.conformance.project import project_settings
 from convspec.conformance.report.formats.terminal import output_console, print_table, say
 from convspec.conformance.report.tables import Cell, Table
-from convspec.conformance.settings import project_settings
 from convspec.spec.model.catalog import Catalog, built_in, read_operators, select
 from convspec.spec.model.operator import Operator
 from convspec.spec.pages.starter import attribute_type
 
 
 def project_catalog(specs: list[Path]) -> Catalog:
-    return {**built_in(), **read_operators(*map(Path, project_settings({"spec": specs}, Path.cwd()).spec))}
+    return {
+        **built_in(),
+        **read_operators(*map(Path, project_settings({"spec": specs}, Path.cwd()).spec)),
+    }
 
 
 def lint_all(specs: list[Path]) -> int:
@@ -22,15 +25,23 @@ def lint_all(specs: list[Path]) -> int:
     for operator in read_operators(*specs).values():
         problems, spec = lint(operator), operator.spec
         checked = f"examples: {len(operator.examples)}, gradients: {len(spec.gradients)}, laws: {len(spec.laws)}"
-        say(console, "\n".join(problems) or f"{operator.name} is sound ({checked})", "red" if problems else "")
+        say(
+            console,
+            "\n".join(problems) or f"{operator.name} is sound ({checked})",
+            "red" if problems else "",
+        )
         is_sound &= not problems
     return 0 if is_sound else 1
 
 
 def list_all(specs: list[Path]) -> None:
-    rows = ([op.name, ", ".join(op.required_inputs), op.spec.about] for op in project_catalog(specs).values())
+    rows = (
+        [op.name, ", ".join(op.required_inputs), op.spec.about]
+        for op in project_catalog(specs).values()
+    )
     print_table(
-        output_console(), Table(["operator", "tensors", "what it does"], [list(map(Cell, r)) for r in rows], [])
+        output_console(),
+        Table(["operator", "tensors", "what it does"], [list(map(Cell, r)) for r in rows], []),
     )
 
 
@@ -52,7 +63,10 @@ def _about(text: str) -> str:
 def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
     spec, family = operators[0].spec, operators[0].family
     yield "Notes", [*spec.notes, *([f"Source: {spec.source}."] if spec.source else [])]
-    yield "Dimensions", (f"{'*' * d.per_axis}{name}: {d.about}" for name, d in spec.dimensions.items())
+    yield (
+        "Dimensions",
+        (f"{'*' * d.per_axis}{name}: {d.about}" for name, d in spec.dimensions.items()),
+    )
     for heading, tensors in (("Inputs", spec.inputs), ("Outputs", spec.outputs)):
         yield (
             heading,
@@ -61,13 +75,22 @@ def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
                 for name, t in tensors.items()
             ),
         )
-    yield "Attributes", (f"{name}: {attribute_type(a)}{_about(a.about)}" for name, a in spec.attributes.items())
+    yield (
+        "Attributes",
+        (f"{name}: {attribute_type(a)}{_about(a.about)}" for name, a in spec.attributes.items()),
+    )
     yield "Sizes", (f"{name} = {text}" for name, text in spec.sizes.items())
     yield "Rules", (f"{name}: {text}" for name, text in (spec.rules | spec.data_rules).items())
     yield "Indices", [", ".join(f"{name} < {length}" for name, length in spec.indices.items())]
     yield "Forward", [spec.forward]
     yield "Gradients", spec.gradients.values()
-    yield "Helpers", (f"{name}({', '.join(h.parameters)}) = {h.body.text}" for name, h in family.helpers_used.items())
+    yield (
+        "Helpers",
+        (
+            f"{name}({', '.join(h.parameters)}) = {h.body.text}"
+            for name, h in family.helpers_used.items()
+        ),
+    )
     yield "Laws", (f"{name}: {law.about}" for name, law in spec.laws.items())
     examples = {example.about: example for operator in operators for example in operator.examples}
     yield (
@@ -78,7 +101,10 @@ def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
         ),
     )
     workloads = [workload for operator in operators for workload in operator.workloads]
-    yield "Workloads", (f"{workload.about}: {_assignments(workload.values)}" for workload in workloads)
+    yield (
+        "Workloads",
+        (f"{workload.about}: {_assignments(workload.values)}" for workload in workloads),
+    )
 
 
 def _assignments(values: dict[str, object]) -> str:

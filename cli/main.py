@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from convspec.cli import options as o
+from convspec.conformance.defaults import FUZZ_TIME
 
 app = typer.Typer(
     help="Check convolution-family kernels against an executable specification.",
@@ -49,7 +50,11 @@ def _mistakes_exit_with_2() -> Iterator[None]:
         from convspec.conformance.report.formats.terminal import error_console, say
 
         # Python's own exit code for an exception is 1, which would blame the backend.
-        message = error if isinstance(error, ConvspecError) else f"convspec itself failed:\n{traceback.format_exc()}"
+        message = (
+            error
+            if isinstance(error, ConvspecError)
+            else f"convspec itself failed:\n{traceback.format_exc()}"
+        )
         say(error_console(), f"error: {message}")
         raise typer.Exit(2) from None
 
@@ -86,9 +91,12 @@ def check(
 @app.command(cls=_ReportingCommand)
 def fuzz(
     backends: o.Backends = None,
-    time: Annotated[str | None, typer.Option(metavar="T", help="How long, as in 90s or 1h30m; 10m.")] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="T", help=f"How long, as in 90s or 1h30m; {FUZZ_TIME}.")
+    ] = None,
     database: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where failures are kept; .hypothesis/examples.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Where failures are kept; .hypothesis/examples."),
     ] = None,
     ops: o.Ops = None,
     dtypes: o.Dtypes = None,
@@ -119,8 +127,12 @@ def fuzz(
 @app.command()
 def replay(
     report: Annotated[Path, typer.Argument(metavar="REPORT.json")],
-    backend: Annotated[str | None, typer.Argument(metavar="[BACKEND]", help="Default: the one that failed.")] = None,
-    in_process: Annotated[bool, typer.Option("--in-process", help="For a debugger or a sanitizer.")] = False,
+    backend: Annotated[
+        str | None, typer.Argument(metavar="[BACKEND]", help="Default: the one that failed.")
+    ] = None,
+    in_process: Annotated[
+        bool, typer.Option("--in-process", help="For a debugger or a sanitizer.")
+    ] = False,
     timeout: o.Timeout = None,
     budget: o.Budget = None,
     spec: o.Specs = None,
@@ -187,7 +199,9 @@ def export(
     dtypes: o.Dtypes = None,
     cases: o.Cases = None,
     seed: o.Seed = None,
-    supports: Annotated[str, typer.Option(metavar="CONDITION", help="Only cases that meet it.")] = "",
+    supports: Annotated[
+        str, typer.Option(metavar="CONDITION", help="Only cases that meet it.")
+    ] = "",
     spec: o.Specs = None,
 ) -> None:
     """Write cases with expected values and bounds, as JSON and .npy files."""
@@ -202,7 +216,9 @@ def export(
 def new(
     file: Annotated[Path, typer.Argument(metavar="FILE")],
     ops: Annotated[list[str], typer.Option("--op", metavar="NAME", help="An operator or family.")],
-    arrays: Annotated[str, typer.Option(metavar="KIND", help="numpy, cupy, jax, torch or torch:DEVICE.")] = "numpy",
+    arrays: Annotated[
+        str, typer.Option(metavar="KIND", help="numpy, cupy, jax, torch or torch:DEVICE.")
+    ] = "numpy",
     spec: o.Specs = None,
 ) -> None:
     """Write a backend file to start from."""

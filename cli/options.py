@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from convspec.conformance.defaults import BUDGET, CASES, SEED, TIMEOUT
+
 Backends = Annotated[
     list[str] | None,
     Argument(
@@ -14,33 +16,62 @@ Backends = Annotated[
     ),
 ]
 Ops = Annotated[
-    list[str] | None, Option("--op", metavar="NAME", help="Only these operators or families, with commas between.")
+    list[str] | None,
+    Option("--op", metavar="NAME", help="Only these operators or families, with commas between."),
 ]
-Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="D", help="Only these dtypes, as in fp32,bf16.")]
-Cases = Annotated[int | None, Option(metavar="N", help="Cases for each operator and dtype; 300 in check.")]
-Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same cases; 1, or random in fuzz.")]
+Dtypes = Annotated[
+    list[str] | None, Option("--dtype", metavar="D", help="Only these dtypes, as in fp32,bf16.")
+]
+Cases = Annotated[
+    int | None, Option(metavar="N", help=f"Cases for each operator and dtype; {CASES} in check.")
+]
+Seed = Annotated[
+    int | None,
+    Option(metavar="N", help=f"The same seed gives the same cases; {SEED}, or random in fuzz."),
+]
 Jobs = Annotated[
     int | None,
-    Option(metavar="N", help="Processes to work in; 1, or in check one for each core with built-in CPU backends."),
+    Option(
+        metavar="N",
+        help="Processes to work in; 1, or in check one for each core with built-in CPU backends.",
+    ),
 ]
 Strict = Annotated[
     bool | None,
-    Option("--strict/--no-strict", help="Also try invalid calls, empty batches, infinities, NaN and exact ties."),
+    Option(
+        "--strict/--no-strict",
+        help="Also try invalid calls, empty batches, infinities, NaN and exact ties.",
+    ),
 ]
-Bench = Annotated[bool | None, Option("--bench/--no-bench", help="Also time each operator on a real workload.")]
+Bench = Annotated[
+    bool | None, Option("--bench/--no-bench", help="Also time each operator on a real workload.")
+]
 Baseline = Annotated[
-    str | None, Option(metavar="BACKEND", help="What speed is compared with; PyTorch, or else the first.")
+    str | None,
+    Option(metavar="BACKEND", help="What speed is compared with; PyTorch, or else the first."),
 ]
-Timeout = Annotated[float | None, Option(metavar="S", help="Seconds that one call may take; 30.")]
-Budget = Annotated[str | None, Option(metavar="S", help="Backend seconds for one operator and dtype; 60.")]
+Timeout = Annotated[
+    float | None, Option(metavar="S", help=f"Seconds that one call may take; {TIMEOUT}.")
+]
+Budget = Annotated[
+    str | None, Option(metavar="S", help=f"Backend seconds for one operator and dtype; {BUDGET}.")
+]
 WriteKnown = Annotated[
-    Path | None, Option(metavar="FILE", help="Add known-failure entries for this run's failures to this file.")
+    Path | None,
+    Option(metavar="FILE", help="Add known-failure entries for this run's failures to this file."),
 ]
-Known = Annotated[Path | None, Option(metavar="FILE", help="Known failures, in place of built-in ones.")]
-Specs = Annotated[list[Path] | None, Option("--spec", metavar="PATH", help="Your own spec file, or a folder of them.")]
+Known = Annotated[
+    Path | None, Option(metavar="FILE", help="Known failures, in place of built-in ones.")
+]
+Specs = Annotated[
+    list[Path] | None,
+    Option("--spec", metavar="PATH", help="Your own spec file, or a folder of them."),
+]
 Shard = Annotated[str | None, Option(metavar="I/N", help="Only part I of N, counting from 1.")]
 Json = Annotated[Path | None, Option(metavar="FILE", help="Write the report as JSON.")]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Write it as JUnit XML.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Write it as one HTML page.")]
-Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write a summary for a CI job's page.")]
+Markdown = Annotated[
+    Path | None, Option(metavar="FILE", help="Write a summary for a CI job's page.")
+]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write to.")]

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from convspec.conformance.files import check_writable, write_atomically
-from convspec.conformance.known.entries import stored_entries
+from convspec.conformance.known.reading import stored_entries
+from convspec.conformance.known.writing import add_entries
 from convspec.conformance.report.formats.terminal import error_console, say
 from convspec.conformance.report.model import Command, Report, failed_start
-from convspec.conformance.triage.entries import write_known
 from convspec.spec.errors import ConvspecError
 
 _FORMATS = ("json", "junit", "html", "markdown")
@@ -20,11 +20,15 @@ _FORMATS = ("json", "junit", "html", "markdown")
 class Outputs:
     """Takes the output files out of a command's arguments. `inputs` are the reports that the command reads."""
 
-    def __init__(self, command: Command, arguments: dict[str, Any], inputs: Collection[Path] = ()) -> None:
+    def __init__(
+        self, command: Command, arguments: dict[str, Any], inputs: Collection[Path] = ()
+    ) -> None:
         self._command, self._inputs = command, {Path(path).resolve() for path in inputs}
         self._paths = {key: Path(path) for key in _FORMATS if (path := arguments.pop(key, None))}
         self._known = Path(path) if (path := arguments.pop("write_known", None)) else None
-        self._is_known_also_read = bool(self._known and self._known == Path(arguments.get("known") or ""))
+        self._is_known_also_read = bool(
+            self._known and self._known == Path(arguments.get("known") or "")
+        )
 
     def prepare(self) -> None:
         """Before the run, so that its results are not lost, and an older run's are not taken for them."""
@@ -62,7 +66,7 @@ class Outputs:
 
     def write_entries(self, report: Report) -> None:
         if self._known:
-            count = write_known(report, self._known)
+            count = add_entries(report.new_entries, self._known)
             say(error_console(), f"Added {count} known-failure entries to {self._known}.")
 
 
@@ -78,5 +82,7 @@ def _write(key: str, path: Path, report: Report) -> None:
 def withdraw_old_reports(words: Sequence[str], reason: str) -> None:
     """For a command line that cannot be parsed, and so is only searched."""
     pairs = [*pairwise(words), *(word.partition("=")[::2] for word in words)]
-    named = {key: value for key in _FORMATS for option, value in pairs if option == f"--{key}" and value}
+    named = {
+        key: value for key in _FORMATS for option, value in pairs if option == f"--{key}" and value
+    }
     Outputs("check", named).withdraw(reason, only_existing=True)

@@ -6,15 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+import rich.progress
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from convspec.cli.outputs import Outputs
 from convspec.conformance.commands.check import run_bench, run_check
+from convspec.conformance.project import project_settings
 from convspec.conformance.report.formats.terminal import error_console, output_console, show_report
-from convspec.conformance.report.merging import merged, read_report
+from convspec.conformance.report.merging import merged
 from convspec.conformance.report.model import Report
-from convspec.conformance.runs import jobs
-from convspec.conformance.settings import Settings, project_settings
+from convspec.conformance.report.reading import read_report
+from convspec.conformance.runs.loop import Progress
+from convspec.conformance.runs.tasks import Interrupted, StoppedError
+from convspec.conformance.settings import Settings
 from convspec.conformance.worker.worker import core_count
 from convspec.spec.text import printable
 
@@ -27,7 +31,7 @@ _MOST_DEFAULT_JOBS = 8
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def _finish(outputs: Outputs, run: Callable[[jobs.Progress], Report]) -> int:
+def _finish(outputs: Outputs, run: Callable[[Progress], Report]) -> int:
     """However the run ends, the files hold its report."""
     for number in _STOPPING_SIGNALS:
         # nohup, and a shell's background jobs, ignore some on purpose.
@@ -37,9 +41,9 @@ def _finish(outputs: Outputs, run: Callable[[jobs.Progress], Report]) -> int:
         outputs.prepare()
         with _progress_bar() as progress:
             result = run(progress)
-    except jobs.Interrupted as interruption:
+    except Interrupted as interruption:
         result = interruption.report
-    except jobs.StoppedError as error:
+    except StoppedError as error:
         _deliver(outputs, error.report)
         raise
     except KeyboardInterrupt:
@@ -65,11 +69,18 @@ def _deliver(outputs: Outputs, result: Report) -> int:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[jobs.Progress]:
+def _progress_bar() -> Iterator[Progress]:
     """It appears on first use, so that it stays out of a debugger's way."""
     errors = error_console()
-    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    bar = Progress(*columns, console=errors, transient=True, redirect_stdout=False, redirect_stderr=False)
+    columns = (
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    bar = rich.progress.Progress(
+        *columns, console=errors, transient=True, redirect_stdout=False, redirect_stderr=False
+    )
     task = bar.add_task("", total=1)
 
     def progress(label: str, done: float) -> None:
@@ -84,22 +95,30 @@ def _progress_bar() -> Iterator[jobs.Progress]:
 
 
 def _with_default_jobs(settings: Settings) -> Settings:
-    if settings.is_given("jobs") or not settings.backends or not _CPU_BUILT_INS.issuperset(settings.backends):
+    if (
+        settings.is_given("jobs")
+        or not settings.backends
+        or not _CPU_BUILT_INS.issuperset(settings.backends)
+    ):
         return settings
     is_small = len(settings.ops) == len(settings.dtypes) == 1
-    return settings.model_copy(update={"jobs": 1 if is_small else min(core_count(), _MOST_DEFAULT_JOBS)})
+    return settings.model_copy(
+        update={"jobs": 1 if is_small else min(core_count(), _MOST_DEFAULT_JOBS)}
+    )
 
 
 def check(arguments: Arguments) -> int:
-    def run(progress: jobs.Progress) -> Report:
+    def run(progress: Progress) -> Report:
         return run_check(_with_default_jobs(project_settings(arguments, Path.cwd())), progress)
 
     return _finish(Outputs("check", arguments), run)
 
 
 def bench(arguments: Arguments) -> int:
-    def run(progress: jobs.Progress) -> Report:
-        return run_bench(project_settings(arguments, Path.cwd(), ignored=("cases", "strict")), progress)
+    def run(progress: Progress) -> Report:
+        return run_bench(
+            project_settings(arguments, Path.cwd(), ignored=("cases", "strict")), progress
+        )
 
     return _finish(Outputs("bench", arguments), run)
 
@@ -107,8 +126,12 @@ def bench(arguments: Arguments) -> int:
 def fuzz(arguments: Arguments) -> int:
     from convspec.conformance.commands.fuzz import run_fuzz
 
-    def run(progress: jobs.Progress) -> Report:
-        return run_fuzz(project_settings(arguments, Path.cwd(), ignored=("cases", "seed")), progress, outputs.write)
+    def run(progress: Progress) -> Report:
+        return run_fuzz(
+            project_settings(arguments, Path.cwd(), ignored=("cases", "seed")),
+            progress,
+            outputs.write,
+        )
 
     outputs = Outputs("fuzz", arguments)
     return _finish(outputs, run)
@@ -117,9 +140,13 @@ def fuzz(arguments: Arguments) -> int:
 def replay(arguments: Arguments) -> int:
     from convspec.conformance.commands.replay import run_replay
 
-    def run(_: jobs.Progress) -> Report:
-        settings = project_settings({key: arguments[key] for key in ("timeout", "budget", "spec")}, Path.cwd())
-        return run_replay(arguments["report"], arguments["backend"], settings, arguments["in_process"])
+    def run(_: Progress) -> Report:
+        settings = project_settings(
+            {key: arguments[key] for key in ("timeout", "budget", "spec")}, Path.cwd()
+        )
+        return run_replay(
+            arguments["report"], arguments["backend"], settings, arguments["in_process"]
+        )
 
     return _finish(Outputs("replay", arguments, [arguments["report"]]), run)
 
@@ -127,4 +154,6 @@ def replay(arguments: Arguments) -> int:
 def report(arguments: Arguments) -> int:
     # A file that two patterns both match counts once.
     paths = {Path(path).resolve(): path for path in arguments["reports"]}.values()
-    return _finish(Outputs("check", arguments, paths), lambda _: merged([read_report(path) for path in paths]))
+    return _finish(
+        Outputs("check", arguments, paths), lambda _: merged([read_report(path) for path in paths])
+    )

@@ -5,8 +5,8 @@ from typing import Any
 
 from convspec.cli.describing import project_catalog
 from convspec.conformance.files import make_folder, write_atomically
+from convspec.conformance.project import project_settings
 from convspec.conformance.report.formats.terminal import output_console, say
-from convspec.conformance.settings import project_settings
 from convspec.spec.errors import ConvspecError
 from convspec.spec.model.catalog import select
 from convspec.spec.pages.starter import starter_file
@@ -25,7 +25,10 @@ def new_backend(path: Path, ops: list[str], arrays: str, specs: list[Path]) -> N
     except OSError as error:
         raise ConvspecError(f"cannot write {path}: {error.strerror}") from None
     options = "".join(f" --spec {spec}" for spec in specs)
-    say(output_console(), f"Wrote {path}. Call your kernel in it, then run: convspec check {path}{options}")
+    say(
+        output_console(),
+        f"Wrote {path}. Call your kernel in it, then run: convspec check {path}{options}",
+    )
 
 
 def export(arguments: dict[str, Any]) -> None:
@@ -43,7 +46,9 @@ def write_docs(out: Path, ops: list[str], specs: list[Path]) -> None:
     files = reference_files(select(catalog, ops or catalog))
     for path in (out / name for name in files):
         if path.is_file() and MARK.encode() not in path.read_bytes():
-            raise ConvspecError(f"{path} exists and was not written by convspec; choose another folder")
+            raise ConvspecError(
+                f"{path} exists and was not written by convspec; choose another folder"
+            )
     for name, text in files.items():
         make_folder((out / name).parent)
         write_atomically(out / name, text)

@@ -22,4 +22,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     """
     folded = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word.lower(), folded, n=1, cutoff=0.7)
-    return f"Did you mean {folded[close[0]]!r}?" if close else f"Choose from: {', '.join(folded.values())}."
+    return (
+        f"Did you mean {folded[close[0]]!r}?"
+        if close
+        else f"Choose from: {', '.join(folded.values())}."
+    )

@@ -8,7 +8,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -40,7 +45,9 @@ def command():
 @pytest.fixture
 def cli(command, tmp_path):
     def run(*arguments):
-        return subprocess.run([command, *map(str, arguments)], capture_output=True, text=True, cwd=tmp_path)
+        return subprocess.run(
+            [command, *map(str, arguments)], capture_output=True, text=True, cwd=tmp_path
+        )
 
     return run
 
@@ -48,6 +55,12 @@ def cli(command, tmp_path):
 @pytest.fixture
 def run_script(tmp_path):
     def run(finding):
-        return subprocess.run([sys.executable, "-"], input=finding.script, capture_output=True, text=True, cwd=tmp_path)
+        return subprocess.run(
+            [sys.executable, "-"],
+            input=finding.script,
+            capture_output=True,
+            text=True,
+            cwd=tmp_path,
+        )
 
     return run

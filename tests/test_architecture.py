@@ -27,10 +27,16 @@ def test_a_layer_imports_only_those_before_it(layer):
 
 
 def test_built_in_backends_do_not_use_the_evaluator():
-    assert not [name for name in imports("backends") if re.match(r"convspec\.spec\.(evaluation|interpreter)", name)]
+    assert not [
+        name
+        for name in imports("backends")
+        if re.match(r"convspec\.spec\.(evaluation|interpreter)", name)
+    ]
 
 
 @pytest.mark.parametrize("layer", ["spec", "conformance", "cli"])
 def test_only_backends_name_an_operator(layer):
     names = re.compile(rf"\b({'|'.join(built_in())})\b")
-    assert [path.name for path in (ROOT / layer).rglob("*.py") if names.search(path.read_text())] == []
+    assert [
+        path.name for path in (ROOT / layer).rglob("*.py") if names.search(path.read_text())
+    ] == []

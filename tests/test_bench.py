@@ -1,7 +1,7 @@
 import pytest
 
 from convspec import bench, check
-from convspec.conformance.timing.timer import load_of
+from convspec.conformance.timing.workloads import workload_data
 from convspec.spec.model.catalog import built_in
 
 
@@ -34,14 +34,17 @@ def test_a_kernel_that_is_wrong_only_at_full_size_gets_no_figure(backend, errors
 
 
 @pytest.mark.parametrize(
-    ("seconds", "status", "code"), [("x.size * 1e-6", "too slow", 0), ("600 * (x.size > 2e6)", "wrong", 1)]
+    ("seconds", "status", "code"),
+    [("x.size * 1e-6", "too slow", 0), ("600 * (x.size > 2e6)", "wrong", 1)],
 )
 def test_a_slow_kernel_is_cut_off_and_a_deadlock_fails(backend, seconds, status, code):
     path = backend(
         f"def depth_to_space(x, **options): return time.sleep({seconds}) or right.depth_to_space(x, **options)"
     )
     report = check(path, cases=2, timeout=0.5, bench=True)
-    assert report.exit_code == code and [(t.status, t.seconds) for t in report.timings] == [(status, None)]
+    assert report.exit_code == code and [(t.status, t.seconds) for t in report.timings] == [
+        (status, None)
+    ]
 
 
 KEEPING = """
@@ -56,7 +59,9 @@ KEEPING = """
 
 
 def test_a_kept_result_gets_no_figure(backend):
-    by_shape, by_content = (backend(KEEPING.format(key=key)) for key in ("x.shape", "hash(x[0, 0].tobytes())"))
+    by_shape, by_content = (
+        backend(KEEPING.format(key=key)) for key in ("x.shape", "hash(x[0, 0].tobytes())")
+    )
     assert [timing.status for timing in check(by_shape, cases=2, bench=True).timings] == ["wrong"]
     assert check(by_content, cases=2, bench=True).timings[0].seconds >= 0.02
 
@@ -90,6 +95,6 @@ def test_a_kernel_that_is_wrong_in_one_item_gets_no_figure(backend, forward, bac
 @pytest.mark.parametrize("operator", built_in().values(), ids=built_in())
 def test_all_workloads_but_one_can_be_checked(operator):
     for workload in operator.workloads:
-        load = load_of(operator.call(workload.values, workload.given), workload, "float32")
+        load = workload_data(operator.call(workload.values, workload.given), workload, "float32")
         assert load.sample or workload.about == "spherical MNIST", workload.about
         assert not (load.sample and load.sample.picks.keys() & {"L", "K"})

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from convspec.conformance.cases.case import Case
-from convspec.conformance.judging.comparison import Failure, judge
+from convspec.conformance.judging.comparison import compare_tensor
+from convspec.conformance.judging.failure import Failure
 from convspec.spec.model.catalog import operator_named
 from convspec.spec.numerics.precision import PRECISIONS
 
@@ -13,18 +14,24 @@ FLOAT32 = PRECISIONS["float32"]
 
 def make(op, precision=FLOAT32, **arguments):
     operator = operator_named(op)
-    tensors = {name: precision.round(np.array(arguments.pop(name), float)) for name in operator.required_inputs}
+    tensors = {
+        name: precision.round(np.array(arguments.pop(name), float))
+        for name in operator.required_inputs
+    }
     call = operator.bind({name: tensor.shape for name, tensor in tensors.items()}, arguments)
     return Case(call, precision, tensors | {"grad": np.ones(call.shapes["y"], precision.storage)})
 
 
 def conforms(expected, values, dtype=np.float32):
     observed = np.array(values, dtype).reshape(expected.value.shape)
-    return not isinstance(judge("t", expected, observed, np.dtype(dtype), FLOAT32), Failure)
+    return not isinstance(
+        compare_tensor("t", expected, observed, np.dtype(dtype), FLOAT32), Failure
+    )
 
 
 @pytest.mark.parametrize(
-    ("slope", "verdict"), [(0, False), (0.99, False), (1, True), (2, True), (4, True), (4.01, False)]
+    ("slope", "verdict"),
+    [(0, False), (0.99, False), (1, True), (2, True), (4, True), (4.01, False)],
 )
 def test_a_kink_admits_exactly_the_slopes_between_its_sides(slope, verdict):
     case = make("grid_sample2d", x=[[[[10, 11, 15]]]], grid=[[[[0, 0]]]], align_corners=True)
@@ -37,16 +44,26 @@ def test_a_kink_admits_exactly_the_slopes_between_its_sides(slope, verdict):
      ([2, 0, -1], False), ([0.5, 0.5, 0], False)],
 )  # fmt: skip
 def test_equal_maxima_share_the_gradient(shares, verdict):
-    assert conforms(make("max_pool1d", x=[[[7, 1, 7]]], kernel_size=3).gradients["x"], shares) == verdict
+    assert (
+        conforms(make("max_pool1d", x=[[[7, 1, 7]]], kernel_size=3).gradients["x"], shares)
+        == verdict
+    )
 
 
 def test_any_index_of_a_maximum_conforms():
     indices = make("max_pool1d", x=[[[7, 1, 7]]], kernel_size=3).outputs["indices"]
-    assert [conforms(indices, [index], np.int64) for index in range(4)] == [True, False, True, False]
+    assert [conforms(indices, [index], np.int64) for index in range(4)] == [
+        True,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_an_exact_jump_is_judged_and_an_inexact_one_is_not():
-    case = make("grid_sample2d", x=[[[[1, 2, 3]]]], grid=[[[[-1, 0], [1 / 3, 0], [0.9, 0]]]], mode="nearest")
+    case = make(
+        "grid_sample2d", x=[[[[1, 2, 3]]]], grid=[[[[-1, 0], [1 / 3, 0], [0.9, 0]]]], mode="nearest"
+    )
     assert np.isinf(case.outputs["y"].bound).ravel().tolist() == [False, True, False]
     assert case.grad.ravel().tolist() == [1, 0, 1]
     assert conforms(case.outputs["y"], [1, 2, 3]) and conforms(case.outputs["y"], [1, 3, 3])
@@ -55,10 +72,18 @@ def test_an_exact_jump_is_judged_and_an_inexact_one_is_not():
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic", "nearest"])
-@pytest.mark.parametrize(("padding_mode", "far_value"), [("zeros", 0), ("border", 2), ("reflection", None)])
+@pytest.mark.parametrize(
+    ("padding_mode", "far_value"), [("zeros", 0), ("border", 2), ("reflection", None)]
+)
 @pytest.mark.parametrize("far", [1e9, 1e16, 1e30])
 def test_a_far_away_position_does_not_loosen_its_neighbours(mode, padding_mode, far_value, far):
-    case = make("grid_sample2d", x=[[[[1, 2]]]], grid=[[[[0.3, 0], [far, 0]]]], mode=mode, padding_mode=padding_mode)
+    case = make(
+        "grid_sample2d",
+        x=[[[[1, 2]]]],
+        grid=[[[[0.3, 0], [far, 0]]]],
+        mode=mode,
+        padding_mode=padding_mode,
+    )
     y = case.outputs["y"]
     assert y.bound.flat[0] < 1e-3 and case.gradients["x"].bound.max() < 1e-3
     if far_value is None:
@@ -76,7 +101,9 @@ def test_a_sequential_sum_of_equal_terms_conforms():
 
 
 def test_bfloat16_may_round_a_result_but_not_an_accumulator():
-    case = make("conv1d", PRECISIONS["bfloat16"], x=np.ones((1, 301, 1)), weight=np.ones((1, 301, 1)))
+    case = make(
+        "conv1d", PRECISIONS["bfloat16"], x=np.ones((1, 301, 1)), weight=np.ones((1, 301, 1))
+    )
     assert conforms(case.outputs["y"], [300]) and not conforms(case.outputs["y"], [256])
 
 

@@ -23,7 +23,9 @@ from convspec.spec.numerics.precision import PRECISIONS
 
 def calls(op, supports="", keywords=None, count=150):
     operator = operator_named(op)
-    domain = Domain.restricted(operator, frozenset(keywords or operator.keywords), supports, Place("test"))
+    domain = Domain.restricted(
+        operator, frozenset(keywords or operator.keywords), supports, Place("test")
+    )
     return [recipe.call for recipe in islice(planned(domain, 1, "float32"), count)]
 
 
@@ -33,7 +35,7 @@ def test_every_drawn_case_is_valid(op, data):
     case = data.draw(cases(op, data.draw(st.sampled_from(list(PRECISIONS)))))
     shapes = {name: tensor.shape for name, tensor in case.inputs.items()}
     assert case.call.operator.bind(shapes, case.call.attributes).values == case.call.values
-    case.evaluation.check_data()
+    case.check_data()
     assert all(np.isfinite(tensor.astype(float)).all() for tensor in case.tensors.values())
 
 
@@ -48,10 +50,22 @@ def test_hypothesis_shrinks_cases():
         ("K == 3 and C % 16 == 0", lambda v: v["K"] == (3, 3) and v["C"] % 16 == 0),
         ("K == (1, 7) and stride != (1, 1)", lambda v: v["K"] == (1, 7) and v["stride"] != (1, 1)),
         ("groups == C and O == C", lambda v: v["groups"] == v["C"] == v["O"]),
-        ("L[0] == L[1] and padding == K // 2", lambda v: v["L"][0] == v["L"][1] and v["padding"][1] == v["K"][1] // 2),
-        ("x.shape[1] == 256 and weight.shape[2:] == (3, 3)", lambda v: v["C"] == 256 and v["K"] == (3, 3)),
-        ("K in ((1, 1), (3, 3)) and M == L", lambda v: v["K"] in ((1, 1), (3, 3)) and v["M"] == v["L"]),
-        ("padding_mode != 'zeros' or Ci % 8 == 0", lambda v: v["padding_mode"] != "zeros" or v["Ci"] % 8 == 0),
+        (
+            "L[0] == L[1] and padding == K // 2",
+            lambda v: v["L"][0] == v["L"][1] and v["padding"][1] == v["K"][1] // 2,
+        ),
+        (
+            "x.shape[1] == 256 and weight.shape[2:] == (3, 3)",
+            lambda v: v["C"] == 256 and v["K"] == (3, 3),
+        ),
+        (
+            "K in ((1, 1), (3, 3)) and M == L",
+            lambda v: v["K"] in ((1, 1), (3, 3)) and v["M"] == v["L"],
+        ),
+        (
+            "padding_mode != 'zeros' or Ci % 8 == 0",
+            lambda v: v["padding_mode"] != "zeros" or v["Ci"] % 8 == 0,
+        ),
         ("L <= 2 and prod(K) >= 4", lambda v: max(v["L"]) <= 2 and v["K"][0] * v["K"][1] >= 4),
     ],
 )
@@ -81,26 +95,35 @@ def test_unnamed_keywords_stay_at_their_defaults():
 def test_a_default_run_reaches_the_edges():
     drawn = [call.values for call in calls("roi_align", count=300)]
     assert {0, 1} <= {v["R"] for v in drawn}
-    for size in (lambda v: v["N"], lambda v: v["C"], lambda v: v["L"][0], lambda v: v["L"][1], lambda v: v["R"]):
+    for size in (
+        lambda v: v["N"],
+        lambda v: v["C"],
+        lambda v: v["L"][0],
+        lambda v: v["L"][1],
+        lambda v: v["R"],
+    ):
         assert max(map(size, drawn)) > 65_536
 
 
 def test_planned_cases_repeat_in_another_process():
     program = """if True:
         import hashlib
-        from convspec.conformance.generation.plan import Domain, planned
+        from convspec.conformance.cases.domain import Domain
+        from convspec.conformance.generation.plan import planned
         from convspec.spec.model.catalog import built_in
         from convspec.spec.numerics.precision import PRECISIONS
         digest = hashlib.sha256()
         for operator in built_in().values():
             for _, recipe in zip(range(20), planned(Domain.whole(operator), 5, "float16")):
                 case = recipe.build(PRECISIONS["float16"])
-                digest.update(repr((case, case.wished_layouts)).encode())
+                digest.update(repr((case, case.layouts)).encode())
                 digest.update(b"".join(tensor.tobytes() for tensor in case.tensors.values()))
         print(digest.hexdigest())
     """
     digests = {
-        subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed})
+        subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
         for seed in "12"
     }
     assert len(digests) == 1

@@ -11,19 +11,30 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def test_the_correct_example_conforms(cli, tmp_path):
-    result = cli("check", EXAMPLES / "grid_sample.py", "--cases=50", "--dtype=float32", "--json=report.json")
+    result = cli(
+        "check", EXAMPLES / "grid_sample.py", "--cases=50", "--dtype=float32", "--json=report.json"
+    )
     assert result.returncode == 0
     assert "mode, padding_mode: not among" in result.stdout and "forward only" in result.stdout
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["format"], report["seed"]) == (1, 1)
-    fixed = {"op": "grid_sample2d", "dtype": "float32", "status": "pass", "cases": 50, "declined": 0, "findings": []}
+    fixed = {
+        "op": "grid_sample2d",
+        "dtype": "float32",
+        "status": "pass",
+        "cases": 50,
+        "declined": 0,
+        "findings": [],
+    }
     assert fixed.items() <= report["results"][0].items()
 
 
 def test_the_wrong_example_fails_on_one_pixel(cli):
     result = cli("check", EXAMPLES / "grid_sample_wrong.py", "--cases=50")
     assert result.returncode == 1
-    assert "x (1, 1, 1, 1) = [[[[1]]]]" in result.stdout and "y[0, 0, 0, 0]: expected" in result.stdout
+    assert (
+        "x (1, 1, 1, 1) = [[[[1]]]]" in result.stdout and "y[0, 0, 0, 0]: expected" in result.stdout
+    )
 
 
 def test_nan_stays_valid_json(cli, backend, tmp_path):
@@ -34,23 +45,38 @@ def test_nan_stays_valid_json(cli, backend, tmp_path):
 
 
 def test_without_a_backend_the_built_in_ones_run(cli, tmp_path):
-    result = cli("check", "--op=affine_grid2d", "--dtype=float32", "--cases=3", "--bench", "--json=report.json")
+    result = cli(
+        "check",
+        "--op=affine_grid2d",
+        "--dtype=float32",
+        "--cases=3",
+        "--bench",
+        "--json=report.json",
+    )
     report = json.loads((tmp_path / "report.json").read_text())
     assert result.returncode == 0 and "GFLOP/s" in result.stdout
     assert {"numpy", "torch"} <= {entry["backend"].partition(":")[0] for entry in report["results"]}
-    assert len(report["timings"]) == len(report["results"]) and all(entry["gflops"] > 0 for entry in report["timings"])
+    assert len(report["timings"]) == len(report["results"]) and all(
+        entry["gflops"] > 0 for entry in report["timings"]
+    )
     assert all(f"{name} cannot run here" in result.stdout for name in report["unavailable"])
 
 
 def test_a_wrong_kernel_is_not_timed(cli):
-    assert "GFLOP/s" not in cli("check", EXAMPLES / "grid_sample_wrong.py", "--cases=5", "--bench").stdout
+    assert (
+        "GFLOP/s"
+        not in cli("check", EXAMPLES / "grid_sample_wrong.py", "--cases=5", "--bench").stdout
+    )
 
 
 def test_list_and_show(cli):
     listing = cli("list").stdout
     assert all(name in listing for name in built_in())
     page = cli("show", "conv_transpose2d").stdout
-    assert "conv_transpose2d(x, weight, *, bias=None" in page and "output_padding < max(stride, dilation)" in page
+    assert (
+        "conv_transpose2d(x, weight, *, bias=None" in page
+        and "output_padding < max(stride, dilation)" in page
+    )
     assert "hat(r) = max(0, 1 - abs(r))" in cli("show", "roi_align").stdout
 
 

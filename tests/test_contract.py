@@ -28,7 +28,9 @@ def test_a_misspelt_parameter_is_pointed_out(backend):
 
 
 def test_kwargs_names_every_keyword(backend):
-    path = backend("def conv1d(x, w, **options): return right.conv1d(x, w, **options | {'padding_mode': 'zeros'})")
+    path = backend(
+        "def conv1d(x, w, **options): return right.conv1d(x, w, **options | {'padding_mode': 'zeros'})"
+    )
     assert only(check(path, cases=40)).findings[0].case.variables["padding_mode"] != "zeros"
 
 
@@ -69,7 +71,10 @@ def test_accepting_only_empty_calls_is_not_a_pass(backend):
 
 def test_a_named_operator_that_is_missing_gives_no_verdict(backend):
     report = check(backend("conv1d = right.conv1d"), ops=["conv1d", "conv2d"], cases=5)
-    assert ([result.status for result in report.results], report.exit_code) == (["pass", "unsupported"], 2)
+    assert ([result.status for result in report.results], report.exit_code) == (
+        ["pass", "unsupported"],
+        2,
+    )
 
 
 @pytest.mark.parametrize(("setting", "status"), [("", "pass"), ("GRADIENTS = True", "fail")])
@@ -106,10 +111,16 @@ def test_an_omitted_gradient_is_reported(backend):
         ("jax", "jax.lax.conv(x, {}, (1,), 'VALID')", "jax.lax.stop_gradient(w)"),
     ],
 )
-def test_autodiff_counts_an_unconnected_input_as_zero(backend, run_script, library, convolve, detach):
+def test_autodiff_counts_an_unconnected_input_as_zero(
+    backend, run_script, library, convolve, detach
+):
     source = f"import {library}; ARRAYS = {library!r}; DTYPES = ['float64', 'bfloat16']\ndef conv1d(x, w): return "
     assert check(backend(source + convolve.format("w")), cases=4).ok
-    (finding,) = check(backend(source + convolve.format(detach)), cases=4, dtypes="bfloat16").results[0].findings
+    (finding,) = (
+        check(backend(source + convolve.format(detach)), cases=4, dtypes="bfloat16")
+        .results[0]
+        .findings
+    )
     assert (finding.tensor, finding.element.observed) == ("dweight", 0)
     assert "AssertionError" in run_script(finding).stderr
 
@@ -124,9 +135,14 @@ def test_modules_and_entry_points(tmp_path, monkeypatch):
     (tmp_path / "my_kernels.py").write_text("from convspec.backends.numpy import conv1d")
     (tmp_path / "mine-1.0.dist-info").mkdir()
     (tmp_path / "mine-1.0.dist-info/METADATA").write_text("Name: mine\nVersion: 1.0\n")
-    (tmp_path / "mine-1.0.dist-info/entry_points.txt").write_text("[convspec.backends]\nmine = my_kernels\n")
+    (tmp_path / "mine-1.0.dist-info/entry_points.txt").write_text(
+        "[convspec.backends]\nmine = my_kernels\n"
+    )
     monkeypatch.chdir(tmp_path)
-    assert [result.status for result in check("my_kernels", "mine", cases=3).results] == ["pass", "pass"]
+    assert [result.status for result in check("my_kernels", "mine", cases=3).results] == [
+        "pass",
+        "pass",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -143,16 +159,28 @@ def test_modules_and_entry_points(tmp_path, monkeypatch):
         ("conv1d = right.conv1d; ARRAYS = 'pytorch'", "Did you mean 'torch'?"),
         ("conv1d = right.conv1d; DTYPES = ['float23']", "Did you mean 'float32'?"),
         ("conv1d = right.conv1d; DTYPES = 'float32'", r"should look like \['float32'\]"),
-        ("conv1d = right.conv1d; SUPPORTS = {'conv1': 'K == 3'}", "SUPPORTS: unknown operator 'conv1'"),
+        (
+            "conv1d = right.conv1d; SUPPORTS = {'conv1': 'K == 3'}",
+            "SUPPORTS: unknown operator 'conv1'",
+        ),
         ("conv1d = right.conv1d; SUPPORTS = {'conv1d': 'group == 1'}", "Did you mean 'groups'?"),
         ("conv1d = right.conv1d; SUPPORTS = {'conv1d': 'K = 3'}", "to compare, write =="),
         ("conv1d = right.conv1d; SUPPORTS = {'conv1d': 'K'}", "expected a condition"),
         ("conv1d = right.conv1d; SUPPORTS = {'conv1d': 'bias is None'}", r"given\(NAME\)"),
-        ("conv1d = right.conv1d; SUPPORTS = {'conv1d': 'padding_mode == \"zero\"'}", "Did you mean 'zeros'?"),
+        (
+            "conv1d = right.conv1d; SUPPORTS = {'conv1d': 'padding_mode == \"zero\"'}",
+            "Did you mean 'zeros'?",
+        ),
         ("conv2d = right.conv2d; SUPPORTS = {'conv2d': 'L >= 9000'}", "too large to judge"),
         ("def conv1d(x, w): ...\nSUPPORTS = {'conv1d': 'stride == 2'}", "no valid case of conv1d"),
-        ("conv1d = right.conv1d\ndef conv1d_backward(grad, x, w): return x, w", "should return a dict"),
-        ("conv1d = right.conv1d\ndef conv1d_backward(grad, x, w): return {'dweight': w}", "Did you mean 'weight'?"),
+        (
+            "conv1d = right.conv1d\ndef conv1d_backward(grad, x, w): return x, w",
+            "should return a dict",
+        ),
+        (
+            "conv1d = right.conv1d\ndef conv1d_backward(grad, x, w): return {'dweight': w}",
+            "Did you mean 'weight'?",
+        ),
     ],
 )
 def test_a_mistake_in_a_backend_names_the_fix(backend, source, message):

@@ -18,11 +18,16 @@ def compile_with_nvrtc(source, expressions, architecture):
     # CuPy adds -ftz itself. Without the cache, ptxas always runs and so always reports.
     options = [*OPTIONS, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v", "--no-cache"]
     options.append(f"-I{find_nvidia_header_directory('cudart')}")
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+    (status,) = nvrtc.nvrtcCompileProgram(
+        program, len(options), [option.encode() for option in options]
+    )
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    names = {expression: nvrtc.nvrtcGetLoweredName(program, expression.encode())[1] for expression in expressions}
+    names = {
+        expression: nvrtc.nvrtcGetLoweredName(program, expression.encode())[1]
+        for expression in expressions
+    }
     return log.decode(), {expression: name.decode() for expression, name in names.items()}
 
 
@@ -36,5 +41,7 @@ def test_every_instantiation_compiles_and_float32_does_not_spill(path, architect
     log, names = compile_with_nvrtc(source, expressions, architecture)
     assert "warning" not in log
     for expression, name in names.items():
-        spilt = re.search(rf"properties for {name}\n.* (\d+) bytes spill stores, (\d+) bytes spill loads", log)
+        spilt = re.search(
+            rf"properties for {name}\n.* (\d+) bytes spill stores, (\d+) bytes spill loads", log
+        )
         assert "<float" not in expression or spilt.groups() == ("0", "0"), expression

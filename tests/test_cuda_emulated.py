@@ -32,15 +32,25 @@ from convspec.backends.cupy.emulated import {op}
     ("right", "wrong"),
     [
         # The stray values change no result, so only the access itself can give them away.
-        ("widen(*bias.at(channel))", "widen(*bias.at(channel)) + Sum<T>(widen(*bias.at(channel + 1)) == 1234)"),
-        ("widen(*bias.at(channel))", "widen(*bias.at(channel)) + Sum<T>(widen(*bias.at(channel - 1)) == 1234)"),
+        (
+            "widen(*bias.at(channel))",
+            "widen(*bias.at(channel)) + Sum<T>(widen(*bias.at(channel + 1)) == 1234)",
+        ),
+        (
+            "widen(*bias.at(channel))",
+            "widen(*bias.at(channel)) + Sum<T>(widen(*bias.at(channel - 1)) == 1234)",
+        ),
     ],
     ids=["past the end", "before the start"],
 )
 def test_an_out_of_bounds_read_is_caught(backend, right, wrong):
     path = backend(PLANT.format(kernel="store_columns", right=right, wrong=wrong, op="conv1d"))
     (finding,) = check(path, cases=6).results[0].findings
-    assert finding.kind == "crash" and "SIGSEGV" in finding.message and "store_columns" in finding.output
+    assert (
+        finding.kind == "crash"
+        and "SIGSEGV" in finding.message
+        and "store_columns" in finding.output
+    )
 
 
 def transposed_copy(right, wrong):
@@ -48,7 +58,9 @@ def transposed_copy(right, wrong):
     assert right in source
     values = np.arange(32 * 32, dtype=np.float32).reshape(32, 32)
     target = np.empty_like(values)
-    Emulator().launch(read_kernels(source.replace(right, wrong))["copy_transposed"], 256, values, target.T)
+    Emulator().launch(
+        read_kernels(source.replace(right, wrong))["copy_transposed"], 256, values, target.T
+    )
     return target.T, values
 
 
@@ -73,7 +85,10 @@ def test_shared_memory_starts_as_nan():
 )
 def test_undefined_behaviour_stops_the_process(right, wrong, stopped_by, tmp_path):
     program = f"import runpy; runpy.run_path({__file__!r})['transposed_copy']({right!r}, {wrong!r})"
-    assert -subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode in (stopped_by, signal.SIGTRAP)
+    assert -subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode in (
+        stopped_by,
+        signal.SIGTRAP,
+    )
 
 
 def test_a_narrowed_index_does_not_compile():
@@ -114,7 +129,9 @@ def test_cupy_is_handed_one_element_arrays_of_the_declared_sizes(monkeypatch):
     launches, gpu = [], Gpu()
 
     def module(code, options, name_expressions):
-        return types.SimpleNamespace(get_function={name_expressions[0]: lambda *call: launches.append(call)}.get)
+        return types.SimpleNamespace(
+            get_function={name_expressions[0]: lambda *call: launches.append(call)}.get
+        )
 
     gpu.xp = types.SimpleNamespace(RawModule=module)
     gpu.launch("roi_align", 0, *roi_arguments(), VEC=4)
@@ -129,7 +146,9 @@ def test_cupy_is_handed_one_element_arrays_of_the_declared_sizes(monkeypatch):
 @given(st.lists(st.sampled_from([1, 2, 3, 17, 40]), min_size=1, max_size=3), st.randoms())
 def test_copies_between_any_layouts(shape, random):
     source = np.arange(np.prod(shape), dtype=np.float32).reshape(shape) % 1024
-    source = source.transpose(random.sample(range(len(shape)), len(shape)))[:: random.choice([1, 2, -1])]
+    source = source.transpose(random.sample(range(len(shape)), len(shape)))[
+        :: random.choice([1, 2, -1])
+    ]
     assert np.array_equal(copy_into(Emulator(), np.empty(source.shape, np.float16), source), source)
 
 
@@ -155,7 +174,12 @@ def test_indexing_past_two_to_the_31():
     assert emulated.roi_align(x, rois, output_size=1, sampling_ratio=1, aligned=True).item() == 7
     y, indices = emulated.max_pool1d(x.reshape(1, 1, -1), kernel_size=2, dilation=x.size - 1)
     assert (y.item(), indices.item()) == (7, x.size - 1)
-    assert emulated.conv1d(x.reshape(1, 1, -1), np.ones((1, 1, 2), np.float16), dilation=x.size - 1).item() == 7
+    assert (
+        emulated.conv1d(
+            x.reshape(1, 1, -1), np.ones((1, 1, 2), np.float16), dilation=x.size - 1
+        ).item()
+        == 7
+    )
 
 
 def test_reports_label_emulation_and_give_no_timings():
@@ -169,11 +193,20 @@ def test_reports_label_emulation_and_give_no_timings():
     [
         ("cupy:emulated", {"CXX": "no-such-compiler"}, "install g++"),
         ("cupy", {"CUDA_VISIBLE_DEVICES": ""}, "needs an NVIDIA card and driver"),
-        ("cupy", {"PYTHONPATH": "."}, "cupy is not installed; install convspec with its [cuda13] or [cuda12] extra"),
+        (
+            "cupy",
+            {"PYTHONPATH": "."},
+            "cupy is not installed; install convspec with its [cuda13] or [cuda12] extra",
+        ),
     ],
 )
 def test_what_is_missing_takes_one_line(command, tmp_path, name, environment, message):
     (tmp_path / "cupy.py").write_text("raise ModuleNotFoundError(name='cupy')")
-    options = {"env": os.environ | environment, "cwd": tmp_path, "capture_output": True, "text": True}
+    options = {
+        "env": os.environ | environment,
+        "cwd": tmp_path,
+        "capture_output": True,
+        "text": True,
+    }
     result = subprocess.run([command, "check", name], **options)
     assert result.returncode == 2 and message in result.stderr and result.stderr.count("\n") == 1

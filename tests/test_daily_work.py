@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from convspec import ConvspecError, check, fuzz, read_report, replay
+from convspec.conformance.project import project_settings
 from convspec.conformance.report.merging import merged
-from convspec.conformance.settings import project_settings
 from convspec.spec.model.catalog import built_in
 from convspec.spec.pages.starter import starter_file
 
@@ -26,7 +26,10 @@ def fix(path):
 
 
 def verdicts(report):
-    return [(result.op, result.dtype, result.status, result.cases, result.weak) for result in report.results]
+    return [
+        (result.op, result.dtype, result.status, result.cases, result.weak)
+        for result in report.results
+    ]
 
 
 def test_a_starter_is_never_overwritten_and_gives_no_verdict(cli, tmp_path):
@@ -34,7 +37,10 @@ def test_a_starter_is_never_overwritten_and_gives_no_verdict(cli, tmp_path):
     text = (tmp_path / "mine.py").read_text()
     assert "def grid_sample2d(x, grid, *, mode, padding_mode, align_corners):" in text
     again = cli("new", "mine.py", "--op=conv1d")
-    assert (again.returncode, (tmp_path / "mine.py").read_text()) == (2, text) and "already exists" in again.stderr
+    assert (again.returncode, (tmp_path / "mine.py").read_text()) == (
+        2,
+        text,
+    ) and "already exists" in again.stderr
     assert check(tmp_path / "mine.py", cases=1).exit_code == 2
 
 
@@ -49,7 +55,11 @@ def test_settings_come_from_the_nearest_pyproject_and_options_win(tmp_path, monk
     (tmp_path / "k").mkdir()
     monkeypatch.chdir(tmp_path / "k")
     settings = project_settings({"cases": 9, "strict": False, "seed": None}, Path.cwd())
-    assert (settings.backends, settings.ops, settings.known) == (("mine.py",), ("conv1d",), Path("../known.yaml"))
+    assert (settings.backends, settings.ops, settings.known) == (
+        ("mine.py",),
+        ("conv1d",),
+        Path("../known.yaml"),
+    )
     assert (settings.cases, settings.strict, settings.seed) == (9, False, 1)
 
 
@@ -71,7 +81,11 @@ def test_a_wrong_setting_is_named(tmp_path, line, message):
 def test_replay_fails_until_the_kernel_is_fixed(backend, cli, tmp_path):
     path = backend(WRONG)
     check(path, cases=10, ops="conv1d").write_json(tmp_path / "report.json")
-    assert cli("replay", "report.json").returncode == cli("replay", "report.json", "--in-process").returncode == 1
+    assert (
+        cli("replay", "report.json").returncode
+        == cli("replay", "report.json", "--in-process").returncode
+        == 1
+    )
     assert cli("replay", "report.json", "numpy").returncode == 0
     assert replay(tmp_path / "report.json", backend("conv2d = right.conv2d")).exit_code == 2
     fix(path)
@@ -101,22 +115,32 @@ def test_a_missing_shard_gives_no_verdict(cli, tmp_path):
 def test_fuzzing_goes_on_after_a_failure_and_tries_it_first_next_time(backend, tmp_path):
     path, options = backend(WRONG), {"dtypes": "float32", "database": tmp_path / "found", "seed": 1}
     wrong, right = fuzz(path, cases=70, **options).results
-    assert (len(wrong.findings), wrong.cases, right.status) == (1, 70, "pass") and wrong.findings[0].count > 5
+    assert (len(wrong.findings), wrong.cases, right.status) == (1, 70, "pass") and wrong.findings[
+        0
+    ].count > 5
     assert fuzz(path, time=0.001, **options).exit_code == 1
     fix(path)
     assert fuzz(path, cases=1, **options).ok
-    assert not [file for file in (tmp_path / "found").rglob("*") if file.is_file() and b"weight" in file.read_bytes()]
+    assert not [
+        file
+        for file in (tmp_path / "found").rglob("*")
+        if file.is_file() and b"weight" in file.read_bytes()
+    ]
 
 
 def test_fuzzing_outlives_crashes(backend, tmp_path):
-    path = backend("def conv1d(x, w, stride): return os.abort() if stride[0] > 1 else right.conv1d(x, w)")
+    path = backend(
+        "def conv1d(x, w, stride): return os.abort() if stride[0] > 1 else right.conv1d(x, w)"
+    )
     (result,) = fuzz(path, cases=40, seed=1, database=tmp_path / "found").results
     assert result.cases == 40 and [finding.kind for finding in result.findings] == ["crash"]
 
 
 def test_a_killed_fuzz_run_keeps_what_it_found(backend, command, tmp_path):
     path = backend(WRONG)
-    process = subprocess.Popen([command, "fuzz", path, "--time=100s", "--json=report.json"], cwd=tmp_path)
+    process = subprocess.Popen(
+        [command, "fuzz", path, "--time=100s", "--json=report.json"], cwd=tmp_path
+    )
     while not (tmp_path / "report.json").exists():
         assert process.poll() is None
         time.sleep(0.05)
@@ -132,7 +156,10 @@ def test_a_killed_fuzz_run_keeps_what_it_found(backend, command, tmp_path):
         ('{"format": 1, "seed": 1, "resu', "damaged"),
         ("[]", "not a convspec report"),
         (json.dumps({"format": 2, "results": []}), "upgrade"),
-        (json.dumps({"format": 1, "seed": 1, "results": [{"backend": "a"}]}), "damaged at results.0.op"),
+        (
+            json.dumps({"format": 1, "seed": 1, "results": [{"backend": "a"}]}),
+            "damaged at results.0.op",
+        ),
         pytest.param("[" * 100_000, "damaged", id="nested"),
     ],
 )
@@ -183,7 +210,11 @@ def test_a_stub_does_not_pass_in_company(backend):
 
 def test_output_never_replaces_the_users_own_files(cli, tmp_path):
     (tmp_path / "index.md").write_text("mine")
-    assert cli("docs", "--op=conv1d", "--out=.").returncode == cli("check", "--json=mine.py").returncode == 2
+    assert (
+        cli("docs", "--op=conv1d", "--out=.").returncode
+        == cli("check", "--json=mine.py").returncode
+        == 2
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["index.md"]
 
 

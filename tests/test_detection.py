@@ -36,11 +36,19 @@ def test_a_mutant_is_caught_unless_it_changes_nothing():
 
 def test_a_default_run_reaches_all_it_aims_at():
     (result,) = check("numpy", ops="conv2d", dtypes="float32").results
-    assert {"options", "pairs of options", "sizes", "layouts", "limits of rules"} <= result.coverage.keys()
+    assert {
+        "options",
+        "pairs of options",
+        "sizes",
+        "layouts",
+        "limits of rules",
+    } <= result.coverage.keys()
     assert [goal for reach in result.coverage.values() for goal in reach.missed] == []
 
 
-def test_a_diagnosis_names_the_condition_and_the_place_and_its_entry_covers_it(backend, cli, tmp_path):
+def test_a_diagnosis_names_the_condition_and_the_place_and_its_entry_covers_it(
+    backend, cli, tmp_path
+):
     path = backend("""
         def conv2d(x, w, groups, stride):
             y = right.conv2d(x, w, groups=groups, stride=stride)
@@ -53,7 +61,9 @@ def test_a_diagnosis_names_the_condition_and_the_place_and_its_entry_covers_it(b
     entries = output.partition("--known:\n")[2].rpartition("Does not conform")[0]
     assert [entry["op"] for entry in yaml.safe_load(entries)] == ["conv2d"]
     (tmp_path / "known.yaml").write_text(entries)
-    assert check(path, cases=100, seed=2, known=tmp_path / "known.yaml").results[0].status == "known"
+    assert (
+        check(path, cases=100, seed=2, known=tmp_path / "known.yaml").results[0].status == "known"
+    )
 
 
 def test_distinct_faults_are_reported_apart(backend):
@@ -62,11 +72,16 @@ def test_distinct_faults_are_reported_apart(backend):
             y = right.conv1d(x, w, dilation=dilation, stride=stride)
             return y + (dilation[0] > 1) + (stride[0] > 1)
     """)
-    assert {finding.when for finding in check(path, cases=60).results[0].findings} == {"dilation > 1", "stride > 1"}
+    assert {finding.when for finding in check(path, cases=60).results[0].findings} == {
+        "dilation > 1",
+        "stride > 1",
+    }
 
 
 def test_rounded_operands_are_named(backend):
-    path = backend("def conv1d(x, w): return right.conv1d(((x.copy().view('i4') + 4096) & -8192).view('f4'), w)")
+    path = backend(
+        "def conv1d(x, w): return right.conv1d(((x.copy().view('i4') + 4096) & -8192).view('f4'), w)"
+    )
     assert "TF32" in " ".join(check(path, cases=60).results[0].findings[0].hints)
 
 
@@ -90,7 +105,9 @@ STALE = """
 def test_a_stale_cache_is_shown_with_the_call_before_it(backend, run_script):
     report = check(backend(STALE), cases=30)
     finding = only_finding(report)
-    assert [call.tensors["weight"].shape for call in finding.earlier] == [finding.case.tensors["weight"].shape]
+    assert [call.tensors["weight"].shape for call in finding.earlier] == [
+        finding.case.tensors["weight"].shape
+    ]
     assert "AssertionError" in run_script(finding).stderr
     assert replay(report).exit_code == 1
 
@@ -109,12 +126,24 @@ def test_a_failure_that_does_not_repeat_still_fails(backend, tmp_path):
 @pytest.mark.parametrize(
     ("source", "kind"),
     [
-        ("def conv1d(x, w, stride): return right.conv1d(x, w, stride=max(stride[0], 1))", "accepted"),
+        (
+            "def conv1d(x, w, stride): return right.conv1d(x, w, stride=max(stride[0], 1))",
+            "accepted",
+        ),
         ("def conv1d(x, w): return right.conv1d(x, w) if len(x) else x[0]", "exception"),
-        ("def conv1d(x, w): return os.abort() if np.isnan(x).any() else right.conv1d(x, w)", "crash"),
-        ("def max_pool1d(x, kernel_size): return right.max_pool1d(x.clip(-3.4e38), kernel_size=kernel_size)", "value"),
+        (
+            "def conv1d(x, w): return os.abort() if np.isnan(x).any() else right.conv1d(x, w)",
+            "crash",
+        ),
+        (
+            "def max_pool1d(x, kernel_size): return right.max_pool1d(x.clip(-3.4e38), kernel_size=kernel_size)",
+            "value",
+        ),
     ],
 )
 def test_only_strict_asks_for_more(backend, kind, source):
     assert check(backend(source), cases=10).ok
-    assert {finding.kind for finding in check(backend(source), cases=10, strict=True).results[0].findings} == {kind}
+    assert {
+        finding.kind
+        for finding in check(backend(source), cases=10, strict=True).results[0].findings
+    } == {kind}

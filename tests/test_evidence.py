@@ -72,7 +72,8 @@ def test_helpers_are_not_near_misses(backend):
     report = check(path, cases=2)
     assert (
         report.ok
-        and "conv1d_forward, conv, conv2d_reference, ps_roi_align, space_to_depth (no operator" in last_line(report)
+        and "conv1d_forward, conv, conv2d_reference, ps_roi_align, space_to_depth (no operator"
+        in last_line(report)
     )
 
 
@@ -97,29 +98,41 @@ def test_an_empty_list_of_backends_is_a_mistake():
         ("", "[tool.convspec]\nbackends = []", "is empty"),
     ],
 )
-def test_the_built_in_backends_never_stand_in_for_the_users(command, tmp_path, outer, inner, message):
+def test_the_built_in_backends_never_stand_in_for_the_users(
+    command, tmp_path, outer, inner, message
+):
     (tmp_path / "sub").mkdir()
     (tmp_path / "pyproject.toml").write_text(outer)
     (tmp_path / "sub/pyproject.toml").write_text(inner)
-    result = subprocess.run([command, "check"], capture_output=True, text=True, cwd=tmp_path / "sub")
+    result = subprocess.run(
+        [command, "check"], capture_output=True, text=True, cwd=tmp_path / "sub"
+    )
     assert result.returncode == 2 and message in result.stderr
 
 
 def test_a_sum_of_integers_is_an_exact_subscript(backend, tmp_path):
     (spec := tmp_path / "spec.yaml").write_text(SEGMENTS.replace("START", "start"))
-    (result,) = check(backend("def segment_heads(x, n): return x[n.cumsum() - n]"), spec=spec, cases=20).results
+    (result,) = check(
+        backend("def segment_heads(x, n): return x[n.cumsum() - n]"), spec=spec, cases=20
+    ).results
     assert (result.status, result.unjudged) == ("pass", {})
-    assert not check(backend("def segment_heads(x, n): return x[:len(n)].copy()"), spec=spec, cases=20)
+    assert not check(
+        backend("def segment_heads(x, n): return x[:len(n)].copy()"), spec=spec, cases=20
+    )
 
 
 def test_lint_names_the_line_that_leaves_a_result_unjudged(tmp_path):
-    (tmp_path / "spec.yaml").write_text(SEGMENTS.replace("START", "floor((start + 1) / 3.3 * 3.3) - 1"))
+    (tmp_path / "spec.yaml").write_text(
+        SEGMENTS.replace("START", "floor((start + 1) / 3.3 * 3.3) - 1")
+    )
     (problem,) = lint(*read_operators(tmp_path / "spec.yaml").values())
     assert "spec.yaml:13: this leaves 100% of y unjudged" in problem
 
 
 def test_a_run_that_is_mostly_unjudged_is_no_pass(backend, tmp_path):
-    (spec := tmp_path / "spec.yaml").write_text(SEGMENTS.replace("x[START]", "unjudged(x[0]) if S == 7 else x[start]"))
+    (spec := tmp_path / "spec.yaml").write_text(
+        SEGMENTS.replace("x[START]", "unjudged(x[0]) if S == 7 else x[start]")
+    )
     source = "SUPPORTS = {'segment_heads': 'S == 7'}\ndef segment_heads(x, n): return x[:7] * 0"
     report = check(backend(RIGHT + source), spec=spec, cases=10)
     assert report.exit_code == 2 and "100% of y is unjudged" in report.problem
@@ -142,12 +155,18 @@ def test_the_last_line_says_what_was_left_out(backend, cli, tmp_path):
         subprocess.run(in_pytest, capture_output=True, text=True, cwd=tmp_path),
     ):
         line = result.stdout.splitlines()[-1]
-        assert result.returncode == 0 and "gradients (forward only)" in line and "resize1d (unsupported)" in line
+        assert (
+            result.returncode == 0
+            and "gradients (forward only)" in line
+            and "resize1d (unsupported)" in line
+        )
         assert "% of the cases (declined: any(stride > 1) or padding_mode == 'circular')" in line
 
 
 def test_a_short_run_names_the_options_that_it_missed(backend):
-    assert "among them" in last_line(check(backend("depth_to_space = right.depth_to_space"), cases=1))
+    assert "among them" in last_line(
+        check(backend("depth_to_space = right.depth_to_space"), cases=1)
+    )
 
 
 def test_coverage_counts_only_what_was_judged(backend):
@@ -167,7 +186,12 @@ def test_only_the_shards_of_one_kernel_merge_into_a_pass(backend, tmp_path):
     path = backend(f"def _later(): import helper\nDTYPES = ['float32', 'float64']\n{RIGHT}")
     first, second = (check(path, cases=2, shard=f"{number}/2") for number in (1, 2))
     assert merged([first, second]).ok
-    assert merged([first, check(path.replace("/backend", "/./backend"), cases=2, shard="2/2", dtypes="fp32,fp64")]).ok
+    assert merged(
+        [
+            first,
+            check(path.replace("/backend", "/./backend"), cases=2, shard="2/2", dtypes="fp32,fp64"),
+        ]
+    ).ok
     assert "twice" in merged([first, second, first]).problem
     other_library = second.model_copy(deep=True)
     other_library.backends[0].versions["numpy"] = "1.0"
@@ -187,19 +211,33 @@ def test_a_failed_start_replaces_an_older_pass(backend, cli, tmp_path, mistake):
     check(path, cases=1).write_json(tmp_path / "report.json")
     (tmp_path / "junit.xml").write_text("<testsuites/>")
     assert cli("check", path, mistake, "--json", "report.json", "--junit=junit.xml").returncode == 2
-    assert read_report(tmp_path / "report.json").exit_code == 2 and 'errors="1"' in (tmp_path / "junit.xml").read_text()
+    assert (
+        read_report(tmp_path / "report.json").exit_code == 2
+        and 'errors="1"' in (tmp_path / "junit.xml").read_text()
+    )
 
 
 def test_a_backend_that_pytest_cannot_load_leaves_no_pass(backend, tmp_path):
-    arguments = f"--convspec={backend(RIGHT)}", "--convspec=missing.py", "--convspec-cases=2", "--convspec-json=r.json"
+    arguments = (
+        f"--convspec={backend(RIGHT)}",
+        "--convspec=missing.py",
+        "--convspec-cases=2",
+        "--convspec-json=r.json",
+    )
     command = [sys.executable, "-m", "pytest", "--continue-on-collection-errors", *arguments]
     subprocess.run(command, capture_output=True, cwd=tmp_path)
-    assert json.loads((tmp_path / "r.json").read_text())["results"] and read_report(tmp_path / "r.json").exit_code == 2
+    assert (
+        json.loads((tmp_path / "r.json").read_text())["results"]
+        and read_report(tmp_path / "r.json").exit_code == 2
+    )
 
 
 def test_a_pytest_option_never_runs_nothing(backend, tmp_path):
     command = [sys.executable, "-m", "pytest", "--convspec-cases=2"]
-    assert subprocess.run(command, capture_output=True, cwd=tmp_path).returncode == pytest.ExitCode.USAGE_ERROR
+    assert (
+        subprocess.run(command, capture_output=True, cwd=tmp_path).returncode
+        == pytest.ExitCode.USAGE_ERROR
+    )
     wrong = backend("def conv1d(x, w): return right.conv1d(x, w) + 1")
     (tmp_path / "pyproject.toml").write_text(f"[tool.convspec]\nbackends = [{wrong!r}]")
     assert subprocess.run(command, capture_output=True, cwd=tmp_path).returncode == 1
@@ -207,7 +245,9 @@ def test_a_pytest_option_never_runs_nothing(backend, tmp_path):
 
 def test_gradients_that_the_spec_lacks_are_named(backend, tmp_path):
     (spec := tmp_path / "spec.yaml").write_text(SEGMENTS.replace("START", "start"))
-    path = backend("def segment_heads(x, n): return x[n.cumsum() - n]\ndef segment_heads_backward(grad, x, n): ...")
+    path = backend(
+        "def segment_heads(x, n): return x[n.cumsum() - n]\ndef segment_heads_backward(grad, x, n): ..."
+    )
     assert "gradients (the spec has none)" in last_line(check(path, spec=spec, cases=2))
 
 

@@ -12,9 +12,10 @@ from convspec.backends.loading import Backend
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.solver import solve
-from convspec.conformance.judging.comparison import Failure
-from convspec.conformance.triage.scripts import Setup, write_script
-from convspec.conformance.worker.protocol import Request
+from convspec.conformance.judging.failure import Failure
+from convspec.conformance.reproducers.preamble import ScriptOptions
+from convspec.conformance.reproducers.scripts import write_script
+from convspec.conformance.worker.protocol import Request, TensorArgument
 from convspec.spec.model.catalog import built_in, families_of
 from convspec.spec.numerics.precision import PRECISIONS
 
@@ -39,18 +40,33 @@ def test_a_script_poisons_the_heap_if_the_fault_needs_it(backend, run_script):
 
 def test_a_script_that_does_not_fail_is_not_called_a_reproducer(backend, cli):
     output = cli(
-        "check", backend(f"{WRONG} * ('convspec.conformance.worker.server' in sys.modules)"), "--cases=2"
+        "check",
+        backend(f"{WRONG} * ('convspec.conformance.worker.server' in sys.modules)"),
+        "--cases=2",
     ).stdout
     assert "did not fail when it was run" in output and "To reproduce" not in output
 
 
-@pytest.mark.parametrize(("arrays", "wait"), [("cupy", "deviceSynchronize()"), ("torch:cuda", "synchronize('cuda:0')")])
+@pytest.mark.parametrize(
+    ("arrays", "wait"), [("cupy", "deviceSynchronize()"), ("torch:cuda", "synchronize('cuda:0')")]
+)
 def test_a_script_waits_for_the_device(arrays, wait):
-    description = replace(Backend("numpy").describe(families_of(built_in())), arrays=arrays, device="cuda:0")
-    case = Recipe(solve(Domain.whole(built_in()["conv1d"]), {})).build(PRECISIONS["float32"])
-    tensors = {name: (values, "contiguous") for name, values in case.inputs.items()}
-    request = Request("conv1d", "float32", tensors, ("x", "weight"), {}, ("y",), (), {}, {})
-    script = write_script(description, case, request, Failure("exception", None, ""), [], Setup(has_poisoned_heap=True))
+    description = replace(
+        Backend("numpy").describe(families_of(built_in())), arrays=arrays, device="cuda:0"
+    )
+    case = Recipe(solve(Domain.whole(built_in()["conv1d"]))).build(PRECISIONS["float32"])
+    tensors = {
+        name: TensorArgument(values, "contiguous", 0, True) for name, values in case.inputs.items()
+    }
+    request = Request("conv1d", "float32", "forward", tensors, ("x", "weight"), {}, ("y",), {})
+    script = write_script(
+        description,
+        case,
+        request,
+        Failure("exception", None, ""),
+        [],
+        ScriptOptions(has_poisoned_heap=True),
+    )
     assert compile(script, "script", "exec") and wait in script.partition("backend.conv1d(")[2]
 
 
@@ -80,7 +96,9 @@ def test_after_a_sticky_error_no_innocent_case_is_blamed(backend):
     """)
     report = check(path)
     finding = only_finding(report)
-    assert (finding.when, finding.count, finding.earlier) == ("K > 2", 5, []) and report.results[0].cases < 60
+    assert (finding.when, finding.count, finding.earlier) == ("K > 2", 5, []) and report.results[
+        0
+    ].cases < 60
 
 
 def test_a_verdict_does_not_depend_on_the_operators_before_it(backend):
@@ -89,7 +107,10 @@ def test_a_verdict_does_not_depend_on_the_operators_before_it(backend):
         def conv1d(x, w): return seen.append(1) or right.conv1d(x, w)
         def resize1d(x, size): return right.resize1d(x, size=size) + bool(seen)
     """)
-    assert check(path, cases=3).results[1].status == check(path, cases=3, ops="resize1d").results[0].status
+    assert (
+        check(path, cases=3).results[1].status
+        == check(path, cases=3, ops="resize1d").results[0].status
+    )
 
 
 def test_a_cache_that_ignores_the_dtype_is_caught(backend):
@@ -105,7 +126,9 @@ def test_a_cache_that_ignores_the_dtype_is_caught(backend):
 
 def test_a_slow_import_changes_no_finding(backend):
     source = "def conv1d(x, w, stride): return right.conv1d(x, w, stride=stride) + (stride[0] > 2)"
-    quick, slow = (only_finding(check(backend(f"time.sleep({wait})\n{source}"), cases=30)) for wait in (0, 2))
+    quick, slow = (
+        only_finding(check(backend(f"time.sleep({wait})\n{source}"), cases=30)) for wait in (0, 2)
+    )
     assert (slow.when, slow.case) == (quick.when, quick.case) and quick.when == "stride > 2"
 
 
@@ -127,14 +150,25 @@ def test_replay_imports_a_backend_that_the_settings_name(backend, command, tmp_p
     (tmp_path / "pyproject.toml").write_text(f"[tool.convspec]\nbackends = [{Path(path).name!r}]")
     (tmp_path / "sub").mkdir()
     assert (
-        subprocess.run([command, "replay", "../report.json"], cwd=tmp_path / "sub", capture_output=True).returncode == 1
+        subprocess.run(
+            [command, "replay", "../report.json"], cwd=tmp_path / "sub", capture_output=True
+        ).returncode
+        == 1
     )
 
 
 def test_text_that_is_not_unicode_loses_no_report(cli, tmp_path):
     name = os.fsdecode(b"caf\xe9.py")
     (tmp_path / name).write_text("def conv1d(x, w): raise OSError(__file__)")
-    result = cli("check", name, "--cases=2", "--json=r.json", "--junit=r.xml", "--html=r.html", "--markdown=r.md")
+    result = cli(
+        "check",
+        name,
+        "--cases=2",
+        "--json=r.json",
+        "--junit=r.xml",
+        "--html=r.html",
+        "--markdown=r.md",
+    )
     assert (result.returncode, result.stderr) == (1, "") and len(list(tmp_path.glob("r.*"))) == 4
     assert "caf\\udce9.py" in only_finding(read_report(tmp_path / "r.json")).message
 
@@ -145,9 +179,20 @@ def test_a_closed_pipe_or_a_full_disk_changes_nothing(backend, command, tmp_path
     os.close(reading)
     with os.fdopen(writing, "w") as pipe, Path("/dev/full").open("w") as full:
         for stream in (pipe, full):
-            arguments = [command, "check", backend(source), "--cases=2", "--json", tmp_path / "r.json"]
+            arguments = [
+                command,
+                "check",
+                backend(source),
+                "--cases=2",
+                "--json",
+                tmp_path / "r.json",
+            ]
             result = subprocess.run(arguments, stdout=stream, stderr=subprocess.PIPE)
-            assert (result.returncode, result.stderr, read_report(tmp_path / "r.json").exit_code) == (code, b"", code)
+            assert (
+                result.returncode,
+                result.stderr,
+                read_report(tmp_path / "r.json").exit_code,
+            ) == (code, b"", code)
 
 
 def test_endless_output_is_capped(backend, tmp_path):
@@ -159,4 +204,7 @@ def test_endless_output_is_capped(backend, tmp_path):
             open({str(tmp_path / "size")!r}, "w").write(str(os.fstat(1).st_size))
             return right.conv1d(x, w)
     """)
-    assert check(path, cases=1, budget=0.5).results and int((tmp_path / "size").read_text()) < 15_000_000
+    assert (
+        check(path, cases=1, budget=0.5).results
+        and int((tmp_path / "size").read_text()) < 15_000_000
+    )

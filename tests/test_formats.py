@@ -29,7 +29,12 @@ def depth_to_space(x, block_size):
     return y
 """)
     return check(
-        path, "numpy", ops=["affine_grid2d", "conv1d", "depth_to_space"], dtypes="float32", cases=8, bench=True
+        path,
+        "numpy",
+        ops=["affine_grid2d", "conv1d", "depth_to_space"],
+        dtypes="float32",
+        cases=8,
+        bench=True,
     )
 
 
@@ -48,16 +53,24 @@ def test_markdown(report):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_html_in_a_browser(report, tmp_path, scheme):
-    if not (browser := next(filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None)):
+    if not (
+        browser := next(
+            filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None
+        )
+    ):
         pytest.skip("Chromium is not installed")
     (path := tmp_path / "report.html").write_text(as_html(report))
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser).new_page(color_scheme=scheme, offline=True)
+        page = playwright.chromium.launch(executable_path=browser).new_page(
+            color_scheme=scheme, offline=True
+        )
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(path.as_uri())
         assert requests == [path.as_uri()] and page.locator("img, script").count() == 0
-        assert page.inner_text("h1").startswith("Does not conform") and HOSTILE in page.inner_text(".finding")
+        assert page.inner_text("h1").startswith("Does not conform") and HOSTILE in page.inner_text(
+            ".finding"
+        )
         headings = {
             "Failures",
             "Verdicts",

@@ -64,13 +64,17 @@ def wait_until(condition):
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+    state = subprocess.run(
+        ["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True
+    ).stdout.strip()
     return bool(state) and not state.startswith("Z")
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_an_interrupted_run_leaves_a_partial_report_and_no_process(backend, command, tmp_path, sent, jobs):
+def test_an_interrupted_run_leaves_a_partial_report_and_no_process(
+    backend, command, tmp_path, sent, jobs
+):
     pids, report = tmp_path / "pids", tmp_path / "report.json"
     path = backend(f"""
         import subprocess
@@ -87,7 +91,9 @@ def test_an_interrupted_run_leaves_a_partial_report_and_no_process(backend, comm
         stdout=subprocess.PIPE,
         text=True,
         # A shell starts background commands with Ctrl-C ignored.
-        preexec_fn=lambda: [signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGHUP)],
+        preexec_fn=lambda: [
+            signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGHUP)
+        ],
     )
     wait_until(lambda: pids.exists() and pids.read_text())
     os.kill(process.pid, sent)
@@ -95,5 +101,7 @@ def test_an_interrupted_run_leaves_a_partial_report_and_no_process(backend, comm
     wait_until(lambda: not any(map(is_running, pids.read_text().split())))
     if sent != signal.SIGKILL:
         saved = json.loads(report.read_text())
-        assert saved["interrupted"] and [(r["op"], r["status"]) for r in saved["results"]] == [("conv1d", "pass")]
+        assert saved["interrupted"] and [(r["op"], r["status"]) for r in saved["results"]] == [
+            ("conv1d", "pass")
+        ]
         assert process.returncode == 2 and "interrupted" in output

@@ -39,10 +39,16 @@ IMPRECISE = {
     "positions in float16": ("float16", POSITIONS, "positions"),
     "positions in bfloat16": ("bfloat16", POSITIONS, "positions"),
     "F(2, 3) in float16": ("float16", WINOGRAD.format(taps=3, points=[0, 1, -1]), "transforms"),
-    "F(4, 3) in float16": ("float16", WINOGRAD.format(taps=3, points=[0, 1, -1, 2, -2]), "transforms"),
+    "F(4, 3) in float16": (
+        "float16",
+        WINOGRAD.format(taps=3, points=[0, 1, -1, 2, -2]),
+        "transforms",
+    ),
     "F(9, 5) in float32": (
         "float32",
-        WINOGRAD.format(taps=5, points=[0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3, -3, 1 / 3, -1 / 3, 3 / 2]),
+        WINOGRAD.format(
+            taps=5, points=[0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3, -3, 1 / 3, -1 / 3, 3 / 2]
+        ),
         "transforms",
     ),
 }
@@ -58,7 +64,10 @@ def test_following_the_advice_gives_a_pass(backend, dtype, source, part):
     source = f"DTYPES = [{dtype!r}]\n{source}\n"
     (line,) = advice(check(backend(source), cases=120))
     assert line.endswith(f'["{part}"]}}')
-    assert [check(backend(source + line), cases=120, seed=seed).exit_code for seed in (1, 2)] == [0, 0]
+    assert [check(backend(source + line), cases=120, seed=seed).exit_code for seed in (1, 2)] == [
+        0,
+        0,
+    ]
 
 
 def test_truncated_operands_are_told_to_declare_tf32(backend):
@@ -70,8 +79,14 @@ def test_truncated_operands_are_told_to_declare_tf32(backend):
 @pytest.mark.parametrize(
     ("dtype", "body"),
     [
-        ("bfloat16", "right.conv1d(x[:, :-1], w[:, :-1]) if x.shape[1] > 32 else right.conv1d(x, w)"),
-        ("float32", "right.conv1d(x[:, :-1], w[:, :-1]) if x.shape[1] > 256 else right.conv1d(x, w)"),
+        (
+            "bfloat16",
+            "right.conv1d(x[:, :-1], w[:, :-1]) if x.shape[1] > 32 else right.conv1d(x, w)",
+        ),
+        (
+            "float32",
+            "right.conv1d(x[:, :-1], w[:, :-1]) if x.shape[1] > 256 else right.conv1d(x, w)",
+        ),
         ("float16", "right.conv1d(x, w[..., ::-1])"),
         ("float16", "right.conv1d(x, w) * np.float16(1.02)"),
         ("float32", "right.conv1d(x, w) * np.float32(1.004)"),
@@ -86,7 +101,10 @@ def test_a_wrong_kernel_gets_no_advice(backend, dtype, body):
     ("part", "body"),
     [
         ("transforms", "right.conv1d(x, w) * x.dtype.type(1.1)"),
-        ("sums", "right.conv1d(x[:, :64], w[:, :64]) if 64 < x.shape[1] < 128 else right.conv1d(x, w)"),
+        (
+            "sums",
+            "right.conv1d(x[:, :64], w[:, :64]) if 64 < x.shape[1] < 128 else right.conv1d(x, w)",
+        ),
     ],
 )
 def test_a_declaration_does_not_hide_a_bug(backend, part, body):
@@ -96,7 +114,11 @@ def test_a_declaration_does_not_hide_a_bug(backend, part, body):
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [("['sums']", "should look like"), ("{'conv1d': ['sum']}", "Did you mean 'sums'"), ("{'con1d': 'sums'}", "conv1d")],
+    [
+        ("['sums']", "should look like"),
+        ("{'conv1d': ['sum']}", "Did you mean 'sums'"),
+        ("{'con1d': 'sums'}", "conv1d"),
+    ],
 )
 def test_a_mistake_in_the_declaration_is_named(backend, value, message):
     with pytest.raises(ConvspecError, match=f"LOW_PRECISION.*{message}"):

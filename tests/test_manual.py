@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from convspec import check
-from convspec.conformance.known.entries import read_known_failures
+from convspec.conformance.known.reading import read_known_failures
 from convspec.spec.model.catalog import built_in
 
 ROOT = Path(__file__).parents[1]
@@ -35,7 +35,9 @@ for code in sys.argv[1:]:
 
 
 def blocks(page):
-    return re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', (ROOT / page).read_text(), re.M | re.S)
+    return re.findall(
+        r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', (ROOT / page).read_text(), re.M | re.S
+    )
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -50,15 +52,22 @@ def test_a_page_works_from_top_to_bottom(page, tmp_path):
             (tmp_path / title).write_text(text)
         for line in text.splitlines() if language == "sh" else ():
             if line.startswith(("convspec", "pytest")):
-                commands.append((shlex.split(line.replace("10m", "2s"), comments=True), int("exits 1" in line)))
+                commands.append(
+                    (shlex.split(line.replace("10m", "2s"), comments=True), int("exits 1" in line))
+                )
         for command, code in commands:
-            result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+            result = subprocess.run(
+                command, cwd=tmp_path, env=environment, capture_output=True, text=True
+            )
             assert result.returncode == code, (command, result.stdout, result.stderr)
             output, commands_run = output + result.stdout, commands_run + 1
         if language == "text":
             assert text.splitlines()[0] in output
     assert commands_run
-    assert all(quoted in output for quoted in re.findall(r"\(`(Only when .*?)`\)", (ROOT / page).read_text()))
+    assert all(
+        quoted in output
+        for quoted in re.findall(r"\(`(Only when .*?)`\)", (ROOT / page).read_text())
+    )
 
 
 def test_the_contract_shows_a_backend_that_conforms(tmp_path):
@@ -76,12 +85,19 @@ def test_the_files_shown_are_valid(tmp_path):
 def test_each_fault_prints_what_the_page_says_or_is_fixed():
     prelude, *reproducers = (text for _, _, text in blocks("docs/faults.md"))
     result = subprocess.run(
-        [sys.executable, "-c", prelude + RUN_EACH_FORKED, *reproducers], capture_output=True, text=True
+        [sys.executable, "-c", prelude + RUN_EACH_FORKED, *reproducers],
+        capture_output=True,
+        text=True,
     )
     printed = result.stdout.splitlines()
     claims = [re.search(r"# (.*); right: (.*)", text).groups() for text in reproducers]
     assert len(printed) == len(claims), result.stderr
-    print("right here:", [number for number, claim in enumerate(claims) if printed[number] == claim[1]])
+    print(
+        "right here:",
+        [number for number, claim in enumerate(claims) if printed[number] == claim[1]],
+    )
     for line, (wrong, right) in zip(printed, claims):
         # What a stray access does depends on the machine.
-        assert line in (wrong, right) or (wrong in ("varies", "crashes") and line not in ("broken", "raises"))
+        assert line in (wrong, right) or (
+            wrong in ("varies", "crashes") and line not in ("broken", "raises")
+        )

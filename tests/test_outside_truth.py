@@ -1,7 +1,6 @@
 """The spec against ONNX's node tests and PyTorch's OpInfo samples, loaded from the installed packages."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,24 +10,35 @@ from peer_opinfo import opinfo_cases
 from convspec.spec.errors import ArgumentError
 
 # What the spec's rules may refuse. Anything else that they refuse is our mistake.
-REFUSALS = ("coordinates must be one of", "padding_within_half_a_kernel", "L must be an integer of at least 1")
+REFUSALS = (
+    "coordinates must be one of",
+    "padding_within_half_a_kernel",
+    "L must be an integer of at least 1",
+)
 
 
 def outcome(peer):
     if peer.lacking:
         return peer.lacking
     try:
-        case = replace(peer.as_case(), demand="conform")
+        case = peer.as_case()
     except ArgumentError as error:
         return next((refusal for refusal in REFUSALS if refusal in str(error)), f"WRONG: {error}")
     pairs = [(case.outputs[case.call.operator.family.differentiated], peer.output)]
     if peer.gradients:
-        gradients = case.evaluation.gradients(case.tensors["grad"])
+        gradients = case.forward.gradients(case.tensors["grad"])
         pairs += [(gradients[name], values) for name, values in peer.gradients.items()]
     for expected, theirs in pairs:
         # ONNX lists some results to four digits, or in float16, so its own tolerance comes on top of the bound.
-        allowed = expected.bound + expected.slack + (not peer.gradients) * (peer.atol + peer.rtol * np.abs(theirs))
-        if theirs.shape != expected.value.shape or not (np.abs(theirs - expected.value) <= allowed).all():
+        allowed = (
+            expected.bound
+            + expected.slack
+            + (not peer.gradients) * (peer.atol + peer.rtol * np.abs(theirs))
+        )
+        if (
+            theirs.shape != expected.value.shape
+            or not (np.abs(theirs - expected.value) <= allowed).all()
+        ):
             return f"WRONG: {peer.name} {peer.attributes}"
     return "agrees"
 

@@ -32,12 +32,20 @@ def changed(tmp_path, right, wrong):
 
 
 def test_a_right_backend_passes_with_its_law(backend):
-    (result,) = check(backend(POOL.format(divisor=None)), spec=SPEC, ops="avg_pool2d", cases=60).results
-    assert (result.status, result.laws, result.not_exercised) == ("pass", {"is_a_depthwise_conv": 2}, [])
+    (result,) = check(
+        backend(POOL.format(divisor=None)), spec=SPEC, ops="avg_pool2d", cases=60
+    ).results
+    assert (result.status, result.laws, result.not_exercised) == (
+        "pass",
+        {"is_a_depthwise_conv": 2},
+        [],
+    )
 
 
 def test_a_wrong_backend_is_caught(backend, cli):
-    result = cli("check", backend(POOL.format(divisor="kernel_size[0] ** 2")), "--spec", SPEC, "--cases=30")
+    result = cli(
+        "check", backend(POOL.format(divisor="kernel_size[0] ** 2")), "--spec", SPEC, "--cases=30"
+    )
     assert result.returncode == 1 and "avg_pool2d float32: y is wrong in 1 of 1" in result.stdout
 
 
@@ -78,11 +86,27 @@ def chain(first, step):
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
-        ('y: {shape: "N, C, *M"}', 'y: {shape: "N, C, *(M * 1000000000)"}', "too large to judge|the limit is"),
+        (
+            'y: {shape: "N, C, *M"}',
+            'y: {shape: "N, C, *(M * 1000000000)"}',
+            "too large to judge|the limit is",
+        ),
         ("i: M,", "i: M, z: 99999999999,", "too large to judge|the limit is"),
-        ("sizes:", chain("sizes:\n  s0: 99", "  s{this}: s{last} * s{last}"), "an integer is too large"),
-        ("sizes:", chain("sizes:\n  s0: (1, 1)", "  s{this}: (*s{last}, *s{last})"), "at most 32 components"),
-        ("sizes:", chain("helpers:\n  h0(a): a", "  h{this}(a): h{last}(a) + h{last}(a)") + "\nsizes:", "operations"),
+        (
+            "sizes:",
+            chain("sizes:\n  s0: 99", "  s{this}: s{last} * s{last}"),
+            "an integer is too large",
+        ),
+        (
+            "sizes:",
+            chain("sizes:\n  s0: (1, 1)", "  s{this}: (*s{last}, *s{last})"),
+            "at most 32 components",
+        ),
+        (
+            "sizes:",
+            chain("helpers:\n  h0(a): a", "  h{this}(a): h{last}(a) + h{last}(a)") + "\nsizes:",
+            "operations",
+        ),
         ("  at = i", "  again = avg_pool(x, kernel_size=kernel_size)\n  at = i", "not in a circle"),
         ("  at = i", "  grid = affine_grid(x, size=1)\n  at = i", "no version of rank 1"),
         ("  at = i", "  import os\n  at = i", "expected `name = ...`"),
@@ -121,11 +145,34 @@ ODD_VALUES = [
     {},
     [1, "a"],
 ]
-ODD_TOKENS = ["", "0", "-1", "0.5", "x", "n", "i", "*i", "L", "axis", "'a'", "()", "(1, 2)", "x.shape", "x[n]", "True"]
+ODD_TOKENS = [
+    "",
+    "0",
+    "-1",
+    "0.5",
+    "x",
+    "n",
+    "i",
+    "*i",
+    "L",
+    "axis",
+    "'a'",
+    "()",
+    "(1, 2)",
+    "x.shape",
+    "x[n]",
+    "True",
+]
 
 
 def places(node):
-    for key, value in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
+    for key, value in (
+        node.items()
+        if isinstance(node, dict)
+        else enumerate(node)
+        if isinstance(node, list)
+        else ()
+    ):
         yield node, key
         # Examples are mostly numbers, and would get most of the damage.
         if key not in ("x", "y", "grad") or isinstance(value, dict):
@@ -144,8 +191,14 @@ def damage(text, random):
     document = yaml.safe_load(text)
     spots = list(places(document))
     if kind == "token":
-        spots = [(node, key) for node, key in spots if isinstance(node[key], str) and key not in ("about", "source")]
-    node, key = random.choices(spots, [len(str(n[k])) if kind == "token" else 1 for n, k in spots])[0]
+        spots = [
+            (node, key)
+            for node, key in spots
+            if isinstance(node[key], str) and key not in ("about", "source")
+        ]
+    node, key = random.choices(spots, [len(str(n[k])) if kind == "token" else 1 for n, k in spots])[
+        0
+    ]
     if kind == "token":
         word = random.choice(list(re.finditer(r"[\w.]+", node[key])) or [re.match("", "")])
         node[key] = node[key][: word.start()] + random.choice(ODD_TOKENS) + node[key][word.end() :]
@@ -169,4 +222,6 @@ def test_a_damaged_spec_gets_only_clear_errors(tmp_path_factory, source, random)
 
 
 def test_the_published_schema_is_current():
-    assert json.loads((ROOT / "docs/spec.schema.json").read_text()) == SpecFile.model_json_schema(), "run make docs"
+    assert (
+        json.loads((ROOT / "docs/spec.schema.json").read_text()) == SpecFile.model_json_schema()
+    ), "run make docs"

@@ -21,7 +21,15 @@ def run(backend, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
 
     def run(*arguments, path=backend(SOURCE)):  # noqa: B008
-        command = [sys.executable, "-m", "pytest", "-q", f"--convspec={path}", "--convspec-cases=10", *arguments]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            f"--convspec={path}",
+            "--convspec-cases=10",
+            *arguments,
+        ]
         return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
 
     return run
@@ -49,7 +57,11 @@ def test_known_failures_are_xfails(run, tmp_path):
 
 def test_a_mistake_is_a_short_error(run):
     result = run(path="nowhere.py")
-    assert result.returncode == 2 and "no such file" in result.stdout and "Traceback" not in result.stdout
+    assert (
+        result.returncode == 2
+        and "no such file" in result.stdout
+        and "Traceback" not in result.stdout
+    )
 
 
 def test_a_gateway_on_loopback_gives_the_same_verdicts(run, backend, tmp_path):
@@ -60,18 +72,29 @@ def test_a_gateway_on_loopback_gives_the_same_verdicts(run, backend, tmp_path):
         try:
             server.stdout.readline()
             time.sleep(0.5)
-            run("-d", "--tx", f"socket={address}//chdir={tmp_path}", "--tx", "popen", "--convspec-json=report.json")
+            run(
+                "-d",
+                "--tx",
+                f"socket={address}//chdir={tmp_path}",
+                "--tx",
+                "popen",
+                "--convspec-json=report.json",
+            )
         finally:
             server.kill()
     split, whole = read_report(tmp_path / "report.json"), check(backend(SOURCE), cases=10)
-    assert [(r.op, r.status, r.cases) for r in split.results] == [(r.op, r.status, r.cases) for r in whole.results]
+    assert [(r.op, r.status, r.cases) for r in split.results] == [
+        (r.op, r.status, r.cases) for r in whole.results
+    ]
 
 
 def test_benchmarks_run_through_pytest_benchmark(run, tmp_path):
     result = run("--benchmark-only", "-k", "M5 or wav2vec", "--benchmark-save=first")
     assert "2 failed, 1 passed, 1 skipped" in result.stdout
     (saved,) = (tmp_path / ".benchmarks").rglob("*first.json")
-    assert "M5_raw_audio_network-forward" in saved.read_text() and "wav2vec" not in saved.read_text()
+    assert (
+        "M5_raw_audio_network-forward" in saved.read_text() and "wav2vec" not in saved.read_text()
+    )
 
 
 def test_it_imports_nothing_until_asked():

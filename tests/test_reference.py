@@ -21,7 +21,9 @@ def pages_of(text, tmp_path):
 def test_the_committed_pages_are_fresh_and_complete():
     files, folder = reference_files(list(built_in().values())), ROOT / "docs/operators"
     committed = {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.*")}
-    assert [name for name in files | committed if files.get(name) != committed.get(name)] == [], "run `make docs`"
+    assert [name for name in files | committed if files.get(name) != committed.get(name)] == [], (
+        "run `make docs`"
+    )
     for operator in built_in().values():
         assert f"[{operator.name}]({operator.spec.name}.md)" in files["index.md"]
         assert 'class="read"' in files[f"figures/{operator.spec.name}-1.svg"]
@@ -29,7 +31,10 @@ def test_the_committed_pages_are_fresh_and_complete():
 
 def test_changing_a_formula_changes_the_page_and_the_figure(tmp_path):
     conv = (ROOT / "spec/operators/conv.yaml").read_text().partition("laws:")[0]
-    before, after = (pages_of(t, tmp_path) for t in (conv, conv.replace("+ k * dilation, L", "+ 2 * k * dilation, L")))
+    before, after = (
+        pages_of(t, tmp_path)
+        for t in (conv, conv.replace("+ k * dilation, L", "+ 2 * k * dilation, L"))
+    )
     assert r"2 \cdot k" in after["conv.md"] and r"2 \cdot k" not in before["conv.md"]
     assert before["figures/conv-1.svg"] != after["figures/conv-1.svg"]
     assert r"\sum_{c, k}" in before["conv.md"]
@@ -38,7 +43,9 @@ def test_changing_a_formula_changes_the_page_and_the_figure(tmp_path):
 def test_a_figure_shows_the_window_and_its_padding():
     operator = operator_named("conv2d")
     traced = trace(operator, operator.spec.figures[2])
-    assert np.argwhere(traced.weights[0, 1]).tolist() == [[row, column] for row in (0, 1) for column in (1, 2, 3)]
+    assert np.argwhere(traced.weights[0, 1]).tolist() == [
+        [row, column] for row in (0, 1) for column in (1, 2, 3)
+    ]
     assert traced.outside[0, 1] == {(-1, 1), (-1, 2), (-1, 3)}
 
 
@@ -52,7 +59,14 @@ def test_a_users_words_stay_text(tmp_path, words):
     text = (ROOT / "examples/avg_pool.yaml").read_text()
     figure = f'figures: [{{about: "{words}", values: {{N: 1, C: 1, L: 4, kernel_size: 2}}}}]\nsource: "{words}"\n'
     files = pages_of(
-        "\n".join(line for line in text.splitlines() if not line.startswith("source")) + "\n" + figure, tmp_path
+        "\n".join(line for line in text.splitlines() if not line.startswith("source"))
+        + "\n"
+        + figure,
+        tmp_path,
     )
     assert not any(raw in files["avg_pool.md"] for raw in ("<script", "[a](b)", "$x$", "\x1b"))
-    assert not list(ElementTree.fromstring(files["figures/avg_pool-1.svg"]).iter("{http://www.w3.org/2000/svg}script"))
+    assert not list(
+        ElementTree.fromstring(files["figures/avg_pool-1.svg"]).iter(
+            "{http://www.w3.org/2000/svg}script"
+        )
+    )

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 from convspec.conformance.cases.case import Case
-from convspec.conformance.judging.runner import Subject
-from convspec.conformance.known.entries import built_in_file, excuse_for, read_known_failures
+from convspec.conformance.judging.runner import Runner
+from convspec.conformance.known.excusing import excuse_for
+from convspec.conformance.known.reading import built_in_file, read_known_failures
 from convspec.conformance.worker.worker import Worker
 from convspec.spec.model.catalog import built_in, operator_named
 from convspec.spec.numerics.precision import PRECISIONS
@@ -151,14 +152,20 @@ EXAMPLES = {"torch": TORCH, "onnxruntime": ONNX_RUNTIME, "jax": JAX}
 @pytest.fixture(scope="module")
 def loaded():
     with ExitStack() as workers:
-        yield cache(lambda name: Subject(workers.enter_context(closing(Worker(name, built_in(), 60))), built_in()))
+        yield cache(
+            lambda name: Runner.started(
+                workers.enter_context(closing(Worker(name, built_in(), 60))), built_in()
+            )
+        )
 
 
 def test_every_entry_with_a_right_value_has_an_example():
     for backend, known in KNOWN.items():
         for entry in (item.entry for item in known):
             has_no_value = {"refuse", "survive"} & set(entry.demand) or "N == 0" in entry.when
-            assert has_no_value or any(entry.reason.startswith(example[0]) for example in EXAMPLES[backend])
+            assert has_no_value or any(
+                entry.reason.startswith(example[0]) for example in EXAMPLES[backend]
+            )
 
 
 def worked_case(example):
@@ -166,14 +173,24 @@ def worked_case(example):
     reason, op, dtype, arguments, name, position, right = example
     operator, precision = operator_named(op), PRECISIONS[dtype]
     tensors = {
-        k: np.array(v, float).astype(precision.storage) for k, v in arguments.items() if k in operator.spec.inputs
+        k: np.array(v, float).astype(precision.storage)
+        for k, v in arguments.items()
+        if k in operator.spec.inputs
     }
-    tensors |= {k: v.astype(np.int64) for k, v in tensors.items() if operator.spec.inputs[k].type == "int"}
+    tensors |= {
+        k: v.astype(np.int64) for k, v in tensors.items() if operator.spec.inputs[k].type == "int"
+    }
     call = operator.bind(
-        {k: v.shape for k, v in tensors.items()}, {k: arguments[k] for k in arguments.keys() - tensors}
+        {k: v.shape for k, v in tensors.items()},
+        {k: arguments[k] for k in arguments.keys() - tensors},
     )
     tensors["grad"] = np.ones(call.shapes[operator.family.differentiated], precision.storage)
-    case = Case(call, precision, tensors, {"x": "channels_last", "weight": "channels_last", "indices": "transposed"})
+    case = Case(
+        call,
+        precision,
+        tensors,
+        {"x": "channels_last", "weight": "channels_last", "indices": "transposed"},
+    )
     case = replace(case, demand="exact" if reason == "A quotient" else "conform")
     expected = case.outputs.get(name) or case.gradients[name[1:]]
     assert expected.value.flat[position] == pytest.approx(right)
@@ -182,18 +199,26 @@ def worked_case(example):
 
 @pytest.mark.parametrize(
     ("backend", "example"),
-    [pytest.param(name, e, id=f"{name} {e[1]}: {e[0]}") for name, examples in EXAMPLES.items() for e in examples],
+    [
+        pytest.param(name, e, id=f"{name} {e[1]}: {e[0]}")
+        for name, examples in EXAMPLES.items()
+        for e in examples
+    ],
 )
 def test_example(loaded, backend, example):
-    case, subject = worked_case(example), loaded(backend)
-    (entry,) = (item for item in KNOWN[backend] if item.entry.reason.startswith(example[0]) and item.applies_to(case))
-    subject.worker.stop()  # Some of these faults damage the heap.
-    failures = subject.run(case, 3 if entry.entry.kind == ["timeout"] else None).failures
+    case, runner = worked_case(example), loaded(backend)
+    (entry,) = (
+        item
+        for item in KNOWN[backend]
+        if item.entry.reason.startswith(example[0]) and item.applies_to(case)
+    )
+    runner.worker.stop()  # Some of these faults damage the heap.
+    failures = runner.run(case, 3 if entry.entry.kind == ["timeout"] else None).failures
     if not failures:
         pytest.skip("this release gets it right on this processor")
-    assert all(excuse_for(KNOWN[backend], subject, case, failure) for failure in failures), failures
+    assert all(excuse_for(KNOWN[backend], runner, case, failure) for failure in failures), failures
 
 
 @pytest.mark.parametrize("example", IMPRECISE, ids=lambda example: f"{example[1]}: {example[0]}")
 def test_an_imprecise_result_is_within_the_declared_bounds(loaded, example):
-    assert loaded("torch").run(worked_case(example)).failures == []
+    assert loaded("torch").run(worked_case(example)).failures == ()

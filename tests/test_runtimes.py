@@ -23,7 +23,11 @@ def test_jax_conforms_with_its_gradients():
     report = check("jax", ops=ops, cases=4)
     assert {result.status for result in report.results} <= {"pass", "known"}
     assert not [
-        gap for result in report.results if "conv" in result.op for gap in result.not_exercised if "grad" in gap
+        gap
+        for result in report.results
+        if "conv" in result.op
+        for gap in result.not_exercised
+        if "grad" in gap
     ]
 
 
@@ -41,7 +45,10 @@ def test_the_c_kernel_conforms():
 @pytest.mark.parametrize(("disabled", "status"), [("0", "pass"), ("1", "fail")])
 def test_torch_compile_passes_only_if_compiled_code_ran(monkeypatch, disabled, status):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", disabled)
-    assert check(EXAMPLES / "torch_compile.py", ops="resize1d", cases=1, timeout=300).results[0].status == status
+    assert (
+        check(EXAMPLES / "torch_compile.py", ops="resize1d", cases=1, timeout=300).results[0].status
+        == status
+    )
 
 
 def test_exported_cases_judge_a_kernel_without_convspec(cli, tmp_path):
@@ -51,14 +58,20 @@ def test_exported_cases_judge_a_kernel_without_convspec(cli, tmp_path):
     assert len(cases) == 12
 
     def conforms(observed, files):
-        expected, bound = (np.load(tmp_path / "cases" / files[key]) for key in ("expected", "bound"))
+        expected, bound = (
+            np.load(tmp_path / "cases" / files[key]) for key in ("expected", "bound")
+        )
         return (np.abs(observed - expected) <= bound).all()
 
     for case in cases:
-        arguments = {name: np.load(tmp_path / "cases" / file) for name, file in case["inputs"].items()}
+        arguments = {
+            name: np.load(tmp_path / "cases" / file) for name, file in case["inputs"].items()
+        }
         arguments |= case["attributes"]
         y = getattr(right, case["op"])(**arguments)
-        gradients = getattr(right, f"{case['op']}_backward")(np.load(tmp_path / "cases" / case["grad"]), **arguments)
+        gradients = getattr(right, f"{case['op']}_backward")(
+            np.load(tmp_path / "cases" / case["grad"]), **arguments
+        )
         assert conforms(y[0] if isinstance(y, tuple) else y, case["outputs"]["y"])
         assert not conforms(np.nan, case["outputs"]["y"])
         assert all(conforms(gradients[name], files) for name, files in case["gradients"].items())

@@ -5,9 +5,10 @@ tensors that the excuse covers.
 """
 
 import ast
+from copy import copy
 from dataclasses import replace
 from functools import cache
-from itertools import islice, product
+from itertools import islice, product, tee
 from random import Random
 
 import numpy as np
@@ -15,9 +16,10 @@ import pytest
 
 from convspec.backends.torch import LOW_PRECISION
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.generation.builder import ordinary, small
-from convspec.conformance.judging.runner import Subject
-from convspec.conformance.known.entries import built_in_file, excuse_for, read_known_failures
+from convspec.conformance.generation.random_cases import ordinary_recipe, small_recipe
+from convspec.conformance.judging.runner import Runner
+from convspec.conformance.known.excusing import excuse_for
+from convspec.conformance.known.reading import built_in_file, read_known_failures
 from convspec.conformance.worker.in_process import InProcess
 from convspec.spec.model.catalog import built_in, select
 from convspec.spec.numerics.precision import PRECISIONS
@@ -39,7 +41,11 @@ WITH_VALUES = [
     for op in entry.conditions
     if {"conform", "exact"} & set(entry.entry.demand) and "N == 0" not in entry.entry.when
 ]
-DECLARED = [(operator.name, parts) for key, parts in LOW_PRECISION.items() for operator in select(built_in(), [key])]
+DECLARED = [
+    (operator.name, parts)
+    for key, parts in LOW_PRECISION.items()
+    for operator in select(built_in(), [key])
+]
 ON_DATA = ("layout(", "largest(")
 CASES = 30
 
@@ -47,27 +53,38 @@ CASES = 30
 class Planted(InProcess):
     fault, tensor = None, None
 
-    def call(self, request, timeout=None, meanwhile=object):
-        reply = super().call(request)
+    def call(self, message, timeout=None, meanwhile=None):
+        reply = super().call(message)
         for prefix, arrays in (("", reply.outputs or {}), ("d", reply.gradients)):
-            arrays.update({name: self.fault(v) for name, v in arrays.items() if prefix + name == self.tensor})
+            for name in (name for name in arrays if prefix + name == self.tensor):
+                arrays[name] = self.fault(arrays[name])
         return reply
 
 
 @cache
-def planted():
-    return Subject(Planted("numpy", built_in()), built_in())
+def planted(backend):
+    runner = Runner.started(Planted("numpy", built_in()), built_in())
+    declared = {op: frozenset(parts) for op, parts in DECLARED if backend == "torch"}
+    return Runner(runner.worker, replace(runner.backend, low_precision=declared))
 
 
 def assert_all_are_reported(backend, cases, tensors):
-    subject = planted()
-    subject.low_precision = {op: frozenset(parts) for op, parts in DECLARED} if backend == "torch" else {}
+    runner = planted(backend)
     for (name, fault), tensor in product(FAULTS.items(), tensors):
-        subject.worker.fault, subject.worker.tensor = fault, tensor
+        runner.worker.fault, runner.worker.tensor = fault, tensor
         failures = (
-            (case, failure) for case in map(subject.as_declared, cases) for failure in subject.run(case).failures
+            (case, failure)
+            for case in map(runner.backend.as_declared, cases())
+            for failure in runner.run(case).failures
         )
-        assert any(not excuse_for(KNOWN[backend], subject, *pair) for pair in failures), f"{name} in {tensor} is hidden"
+        is_reported = any(not excuse_for(KNOWN[backend], runner, *pair) for pair in failures)
+        assert is_reported, f"{name} in {tensor} is hidden"
+
+
+def lazily(cases):
+    """Up to CASES of them, as often as is asked. The first few mostly settle it."""
+    (source,) = tee(islice(cases, CASES), 1)
+    return lambda: copy(source)
 
 
 def results_of(operator):
@@ -76,20 +93,29 @@ def results_of(operator):
 
 def covered_cases(entry, operator):
     condition = entry.conditions[operator.name].expression
-    clauses = map(ast.unparse, condition.values if isinstance(getattr(condition, "op", None), ast.And) else [condition])
+    clauses = map(
+        ast.unparse,
+        condition.values if isinstance(getattr(condition, "op", None), ast.And) else [condition],
+    )
     precision = PRECISIONS[(entry.entry.dtype or ["float64"])[-1]]
     on_sizes = [
         f"({clause.replace('dtype', repr(precision.name))})"
         for clause in clauses
         if not any(word in clause for word in ON_DATA)
     ]
-    domain, rng = Domain.whole(operator).steered(" and ".join(on_sizes)), Random(0)
+    domain, rng = Domain.whole(operator).aimed_at(" and ".join(on_sizes)), Random(0)
     layouts = dict.fromkeys(operator.spec.inputs, "channels_last")
     for attempt in range(20 * CASES):
-        if recipe := small(domain, rng) or ordinary(domain, rng):
+        if recipe := small_recipe(domain, rng) or ordinary_recipe(domain, rng):
             values = "infinite" if attempt % 2 and "largest(x)" in entry.entry.when else "dense"
             positions = "far" if "largest(" in entry.entry.when and values == "dense" else "around"
-            recipe = replace(recipe, values=values, positions=positions, layouts=layouts, demand=entry.entry.demand[0])
+            recipe = replace(
+                recipe,
+                values=values,
+                positions=positions,
+                layouts=layouts,
+                demand=entry.entry.demand[0],
+            )
             if entry.applies_to(case := recipe.build(precision)):
                 yield case
 
@@ -97,9 +123,9 @@ def covered_cases(entry, operator):
 @pytest.mark.parametrize(("backend", "entry", "op"), WITH_VALUES)
 def test_behind_a_known_failure(backend, entry, op):
     operator = built_in()[op]
-    cases = list(islice(covered_cases(entry, operator), CASES))
+    cases = lazily(covered_cases(entry, operator))
     named = [tensor for tensor in results_of(operator) if tensor in entry.entry.tensor]
-    assert cases
+    assert next(cases(), None)
     assert_all_are_reported(backend, cases, named or results_of(operator)[:2])
 
 
@@ -108,5 +134,5 @@ def test_behind_a_known_failure(backend, entry, op):
 def test_behind_low_precision(op, dtype):
     operator, rng = built_in()[op], Random(0)
     precision = PRECISIONS[dtype].lowered(dict(DECLARED)[op])
-    cases = [small(Domain.whole(operator), rng).build(precision) for _ in range(CASES)]
+    cases = lazily(small_recipe(Domain.whole(operator), rng).build(precision) for _ in range(CASES))
     assert_all_are_reported("torch", cases, results_of(operator))

@@ -3,7 +3,7 @@
 import pytest
 
 from convspec.spec.errors import ConvspecError
-from convspec.spec.evaluation.evaluation import Evaluation
+from convspec.spec.evaluation.expected import evaluate
 from convspec.spec.model.catalog import operator_named, read_operators
 
 TEXT = operator_named("conv1d").family.file.path.read_text()
@@ -16,7 +16,11 @@ def line_of(fragment):
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
-        ("i * stride - padding", "i * strides - padding", "unknown name 'strides'. Did you mean 'stride'?"),
+        (
+            "i * stride - padding",
+            "i * strides - padding",
+            "unknown name 'strides'. Did you mean 'stride'?",
+        ),
         ("pad_index(", "padindex(", "Did you mean 'pad_index'?"),
         ("+= bias[g*Co + o]", "+= bias[g*Co + o", "never closed"),
         ("+= bias[g*Co + o]", "+= __import__('os')", "unknown function '__import__'"),
@@ -27,13 +31,26 @@ def line_of(fragment):
         ("+= bias[g*Co + o]", "+= x[n, c, *i, o]", "x has 3 axes but is given 4 indices"),
         ("+= bias[g*Co + o]", "+= bias[0.5]", "not a whole number"),
         ("y[n, g*Co + o, *i] += bias", "x[n, g*Co + o, *i] += bias", "'x' cannot be written here"),
-        ("+= bias[g*Co + o]", "+= sum(bias[q] for q in range(1000000000))", "the limit is 100,000,000"),
-        ("+= bias[g*Co + o]", "+= sum(sum(bias[p + q] for p in range(99999)) for q in range(99999))", "the limit is"),
+        (
+            "+= bias[g*Co + o]",
+            "+= sum(bias[q] for q in range(1000000000))",
+            "the limit is 100,000,000",
+        ),
+        (
+            "+= bias[g*Co + o]",
+            "+= sum(sum(bias[p + q] for p in range(99999)) for q in range(99999))",
+            "the limit is",
+        ),
         ("+= bias[g*Co + o]", "+= conv(x, weight)[n, o, i]", "needs a name of its own"),
         ("at = pad_index(", "at = zeros(99999, 99999); b = pad_index(", "the limit is"),
         ("at = pad_index(", "a = 'text' * 99999999999; at = pad_index(", "only numbers"),
-        ("  N: {about: batch, role: batch}", "  Q: {about: unread}\n  N: {about: batch}", "Q must stand alone"),
+        (
+            "  N: {about: batch, role: batch}",
+            "  Q: {about: unread}\n  N: {about: batch}",
+            "Q must stand alone",
+        ),
         ("default: zeros", "default: zero", "must be one of 'zeros'"),
+        ("    differences:", "    diferences:", "Did you mean 'differences'?"),
         ("optional: true", "optinal: true", "Did you mean 'optional'?"),
         ("type: enum", "type: choice", "Input should be 'int', 'float', 'bool' or 'enum'"),
         ("  Co: O // groups", "  Ci: O // groups", "'Ci' is given twice"),
@@ -47,7 +64,7 @@ def test_a_mistake_names_its_line_and_cause(tmp_path, right, wrong, message):
     path.write_text(TEXT.replace(right, wrong, 1))
     with pytest.raises(ConvspecError) as error:
         call = read_operators(path)["conv1d"].call({"N": 1, "C": 1, "O": 1, "L": 1, "K": 1})
-        Evaluation(call, {}).outputs()
+        evaluate(call, {})
     assert str(error.value).startswith(f"{path}:{line_of(right)}:")
     assert message in str(error.value)
 

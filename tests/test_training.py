@@ -44,7 +44,11 @@ def findings(report):
 def test_a_fault_on_the_training_path_fails(backend, body, kind, tensor, words):
     report = check(backend(f"{TORCH}def conv1d(x, w, stride): {body}"), cases=30)
     (finding,) = findings(report)
-    assert (finding.kind, finding.tensor, finding.reproduced) == (kind, tensor, True) and words in finding.message
+    assert (finding.kind, finding.tensor, finding.reproduced) == (
+        kind,
+        tensor,
+        True,
+    ) and words in finding.message
     assert not any("forward only" in gap for gap in report.results[0].not_exercised)
     assert replay(report).exit_code == 1
 
@@ -75,7 +79,10 @@ def test_a_wrong_output_under_a_custom_vjp_fails(backend):
 
 def test_a_kernel_that_says_it_has_no_gradients_is_forward_only(backend):
     report = check(
-        backend(f"{TORCH}def conv1d(x, w):\n    assert not x.requires_grad\n    return convolve(x, w)"), cases=9
+        backend(
+            f"{TORCH}def conv1d(x, w):\n    assert not x.requires_grad\n    return convolve(x, w)"
+        ),
+        cases=9,
     )
     assert report.ok and ("results", "gradients (forward only)") in report.results[0].left_out
 
@@ -103,7 +110,10 @@ def test_an_empty_result_need_not_be_connected(backend):
     [
         ("raise NotImplementedError", "gradients"),
         ("return {}", "dx"),
-        ("return right.conv1d_backward(grad, x, w) | ({'weight': None} if len(x) > 2 else {})", "dweight"),
+        (
+            "return right.conv1d_backward(grad, x, w) | ({'weight': None} if len(x) > 2 else {})",
+            "dweight",
+        ),
     ],
 )
 def test_promised_gradients_must_all_be_there(backend, body, tensor):

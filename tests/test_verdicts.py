@@ -111,7 +111,9 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("kind", "tensor", "elements", "source"), FAULTS.values(), ids=FAULTS)
-def test_a_fault_is_caught_shrunk_and_reproduced(backend, run_script, kind, tensor, elements, source):
+def test_a_fault_is_caught_shrunk_and_reproduced(
+    backend, run_script, kind, tensor, elements, source
+):
     report = check(backend(source), cases=200)
     assert report.exit_code == 1
     finding = next(f for f in report.results[0].findings if (f.kind, f.tensor) == (kind, tensor))
@@ -129,8 +131,10 @@ def test_a_script_passes_once_the_kernel_is_fixed(backend, run_script):
 
 def test_the_report_alone_restores_a_finding(backend, tmp_path):
     check(backend(FAULTS["strides ignored"][3]), cases=100).write_json(tmp_path / "report.json")
-    (finding,) = Report.model_validate_json((tmp_path / "report.json").read_text()).results[0].findings
-    case = finding.case.restore(operator_named("conv2d"))
+    (finding,) = (
+        Report.model_validate_json((tmp_path / "report.json").read_text()).results[0].findings
+    )
+    case = finding.case.restore(operator_named("conv2d"), must_be_valid=True)
     assert case.layout("x") != "contiguous"
     assert case.outputs["y"].value[finding.element.index] == finding.element.expected
 
@@ -164,5 +168,7 @@ def test_the_built_in_backends_conform_and_agree(family):
     report = check("numpy", "torch", "cupy:emulated", ops=family, cases=12, seed=7)
     assert report.ok
     assert {result.status for result in report.results if result.backend != "torch"} == {"pass"}
-    assert all(result.status != "unsupported" for result in report.results if result.dtype == "float32")
+    assert all(
+        result.status != "unsupported" for result in report.results if result.dtype == "float32"
+    )
     assert report.agreement and not any(pair.disagreeing for pair in report.agreement)

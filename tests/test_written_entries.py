@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from convspec import check
+from convspec.conformance.known.writing import add_entries
 from convspec.conformance.report.failures import known_failure_entries
 from convspec.conformance.report.verdict import last_line
-from convspec.conformance.triage.entries import write_known
 
 SOURCE = """
 memory = {{}}
@@ -23,7 +23,13 @@ FAULTS = {
     "always": "y += 1",
     "after other calls": "y = memory.setdefault((y.shape, w.shape), y).copy()",
 }
-SECOND_FAULTS = ["y * 0 + 7", "y * np.nan", "y[..., ::-1]", "y + (groups > 1)", "y + (stride[0] > 2)"]
+SECOND_FAULTS = [
+    "y * 0 + 7",
+    "y * np.nan",
+    "y[..., ::-1]",
+    "y + (groups > 1)",
+    "y + (stride[0] > 2)",
+]
 CASES = 80
 
 
@@ -35,7 +41,9 @@ def plant(path, second):
 def test_a_written_entry_covers_its_fault_and_hides_no_other(backend, tmp_path, fault):
     path, known = backend(SOURCE.format(fault=fault)), tmp_path / "known.yaml"
     report, original = check(path, cases=CASES), Path(path).read_text()
-    assert write_known(report, known) > 0 and write_known(report, known) == 0
+    assert (
+        add_entries(report.new_entries, known) > 0 and add_entries(report.new_entries, known) == 0
+    )
     assert last_line(check(path, cases=CASES, known=known)).startswith("No new failures")
     if all(finding.when for finding in report.results[0].findings):
         assert check(path, cases=CASES, known=known, seed=2).ok
@@ -62,7 +70,7 @@ def test_gradients_that_go_wrong_with_an_output_are_one_finding_and_are_covered(
     report = check(path, cases=40)
     (finding,) = (finding for finding in report.results[0].findings if finding.count > 3)
     assert [entry["tensor"] for entry in finding.entries] == ["y", "dx", "dweight"]
-    write_known(report, tmp_path / "known.yaml")
+    add_entries(report.new_entries, tmp_path / "known.yaml")
     assert check(path, cases=40, seed=2, known=tmp_path / "known.yaml").ok
 
 
@@ -80,4 +88,7 @@ def test_the_file_keeps_its_entries_and_works_from_any_folder(backend, cli, tmp_
     known.write_text(old)
     assert cli("check", name, "--cases=3", "--write-known=sub/known.yaml").returncode == 1
     assert "Mine." in known.read_text() and ("# mine" in known.read_text()) == ("# mine" in old)
-    assert f"backend: ../{name}" in known.read_text() and check(tmp_path / name, cases=3, known=known).ok
+    assert (
+        f"backend: ../{name}" in known.read_text()
+        and check(tmp_path / name, cases=3, known=known).ok
+    )

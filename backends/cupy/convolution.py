@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from math import prod
 
 from convspec.backends.cupy.launch import Device, DeviceArray
-from convspec.backends.cupy.moving import chunks, copy_into, dense, three_axes, volume, widened, zero_sums
+from convspec.backends.cupy.moving import (
+    chunks,
+    copy_into,
+    dense,
+    three_axes,
+    volume,
+    widened,
+    zero_sums,
+)
 from convspec.backends.cupy.sources import sum_type
 from convspec.backends.geometry import Sizes, uncropped_size, window_counts
 
@@ -26,11 +34,15 @@ class Windows:
         values = (self.kernel, self.stride, self.padding, self.dilation)
         return tuple(map(three_axes, values, (1, 1, 0, 1)))
 
-    def unfold(self, device: Device, x: DeviceArray, first: int, width: int, groups: int) -> DeviceArray:
+    def unfold(
+        self, device: Device, x: DeviceArray, first: int, width: int, groups: int
+    ) -> DeviceArray:
         """(groups, channels and taps, windows)."""
         columns = device.empty((x.shape[1] * prod(self.kernel), width), sum_type(x.dtype))
         counts = three_axes(self.counts, 1)
-        device.launch("unfold", x.shape[1] * width, volume(x), columns, first, counts, *self.geometry)
+        device.launch(
+            "unfold", x.shape[1] * width, volume(x), columns, first, counts, *self.geometry
+        )
         return columns.reshape(groups, -1, width)
 
     def fold(self, device: Device, columns: DeviceArray, canvas: DeviceArray, first: int) -> None:
@@ -38,7 +50,13 @@ class Windows:
         touched = volume(canvas)[first // per_item : (first + width - 1) // per_item + 1]
         counts = three_axes(self.counts, 1)
         device.launch(
-            "fold", touched.size, columns.reshape(-1, width), touched, first % per_item, counts, *self.geometry
+            "fold",
+            touched.size,
+            columns.reshape(-1, width),
+            touched,
+            first % per_item,
+            counts,
+            *self.geometry,
         )
 
 
@@ -47,8 +65,12 @@ def as_columns(device: Device, y: DeviceArray, first: int, width: int, groups: i
     return Windows(y.shape[2:]).unfold(device, y, first, width, groups)
 
 
-def store_columns(device: Device, columns: DeviceArray, bias: DeviceArray, y: DeviceArray, first: int) -> None:
-    device.launch("store_columns", columns.size, columns.reshape(y.shape[1], -1), bias, volume(y), first)
+def store_columns(
+    device: Device, columns: DeviceArray, bias: DeviceArray, y: DeviceArray, first: int
+) -> None:
+    device.launch(
+        "store_columns", columns.size, columns.reshape(y.shape[1], -1), bias, volume(y), first
+    )
 
 
 def channel_sums(device: Device, grad: DeviceArray) -> DeviceArray:
@@ -61,14 +83,18 @@ def channel_sums(device: Device, grad: DeviceArray) -> DeviceArray:
 class Correlation:
     """A convolution from a wide tensor to a narrow one, and its two adjoints."""
 
-    def __init__(self, device: Device, weight: DeviceArray, groups: int, windows: Windows, batch: int) -> None:
+    def __init__(
+        self, device: Device, weight: DeviceArray, groups: int, windows: Windows, batch: int
+    ) -> None:
         self.device, self.groups, self.windows, self.batch = device, groups, windows, batch
         self.shape = weight.shape
         self.matrices = widened(device, weight).reshape(groups, len(weight) // groups, -1)
 
     def _chunks(self) -> Iterator[tuple[int, int]]:
         rows = self.groups * sum(self.matrices.shape[1:])
-        return chunks(self.device, self.batch * prod(self.windows.counts), rows, self.matrices.dtype)
+        return chunks(
+            self.device, self.batch * prod(self.windows.counts), rows, self.matrices.dtype
+        )
 
     def apply(self, wide: DeviceArray, bias: DeviceArray = None) -> DeviceArray:
         narrow = self.device.empty((self.batch, self.shape[0], *self.windows.counts), wide.dtype)
@@ -78,11 +104,15 @@ class Correlation:
         return narrow
 
     def adjoint(self, narrow: DeviceArray, size: Sizes, bias: DeviceArray = None) -> DeviceArray:
-        canvas = zero_sums(self.device, (self.batch, self.groups * self.shape[1], *size), narrow.dtype)
+        canvas = zero_sums(
+            self.device, (self.batch, self.groups * self.shape[1], *size), narrow.dtype
+        )
         if bias is not None:
             copy_into(self.device, canvas, bias[(slice(None),) + (None,) * len(size)])
         for first, width in self._chunks():
-            columns = self.matrices.swapaxes(1, 2) @ as_columns(self.device, narrow, first, width, self.groups)
+            columns = self.matrices.swapaxes(1, 2) @ as_columns(
+                self.device, narrow, first, width, self.groups
+            )
             self.windows.fold(self.device, columns, canvas, first)
         return canvas
 
@@ -90,7 +120,9 @@ class Correlation:
         total = self.device.xp.zeros_like(self.matrices)
         for first, width in self._chunks():
             columns = self.windows.unfold(self.device, wide, first, width, self.groups)
-            total += as_columns(self.device, narrow, first, width, self.groups) @ columns.swapaxes(1, 2)
+            total += as_columns(self.device, narrow, first, width, self.groups) @ columns.swapaxes(
+                1, 2
+            )
         return total.reshape(self.shape)
 
 
@@ -109,11 +141,15 @@ class Conv:
         padding_mode: str,
     ) -> None:
         self.device, self.x, self.bias, self.wide = device, x, bias, x
-        counts = window_counts(x.shape[2:], weight.shape[2:], stride, padding, padding_end, dilation)
+        counts = window_counts(
+            x.shape[2:], weight.shape[2:], stride, padding, padding_end, dilation
+        )
         # Unfolding reads zeros outside by itself; the other modes need a padded copy.
         if padding_mode != "zeros" and any(padding + padding_end):
             self._border = three_axes(padding, 0), _BORDERS.index(padding_mode)
-            self.wide = device.empty(x.shape[:2] + tuple(map(sum, zip(padding, x.shape[2:], padding_end))), x.dtype)
+            self.wide = device.empty(
+                x.shape[:2] + tuple(map(sum, zip(padding, x.shape[2:], padding_end))), x.dtype
+            )
             device.launch("pad", self.wide.size, volume(x), volume(self.wide), *self._border)
             padding = ()
         windows = Windows(counts, weight.shape[2:], stride, padding, dilation)
@@ -126,7 +162,9 @@ class Conv:
         dx = self.correlation.adjoint(grad, self.wide.shape[2:])
         if self.wide is not self.x:
             padded, dx = dx, zero_sums(self.device, self.x.shape, grad.dtype)
-            self.device.launch("pad_backward", padded.size, volume(padded), volume(dx), *self._border)
+            self.device.launch(
+                "pad_backward", padded.size, volume(padded), volume(dx), *self._border
+            )
         gradients = {"x": dx, "weight": self.correlation.weight_gradient(self.wide, grad)}
         return gradients | bias_gradient(self.device, grad, self.bias)
 
@@ -153,12 +191,17 @@ class CausalConv(Conv):
             copy_into(device, signal[:, :, :past], state)
             copy_into(device, signal[:, :, past:], x)
             past = 0
-        super().__init__(device, signal, weight, bias, (1,), (past,), (0,), dilation, groups, "zeros")
+        super().__init__(
+            device, signal, weight, bias, (1,), (past,), (0,), dilation, groups, "zeros"
+        )
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
         gradients, split = super().backward(grad), self._state_length
         if split is not None:
-            gradients["state"], gradients["x"] = gradients["x"][:, :, :split], gradients["x"][:, :, split:]
+            gradients["state"], gradients["x"] = (
+                gradients["x"][:, :, :split],
+                gradients["x"][:, :, split:],
+            )
         return gradients
 
 
@@ -183,8 +226,13 @@ class ConvTranspose:
         self.correlation = Correlation(device, weight, groups, windows, len(x))
 
     def forward(self) -> DeviceArray:
-        return dense(self.device, self.correlation.adjoint(self.x, self.size, self.bias), self.x.dtype)
+        return dense(
+            self.device, self.correlation.adjoint(self.x, self.size, self.bias), self.x.dtype
+        )
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        gradients = {"x": self.correlation.apply(grad), "weight": self.correlation.weight_gradient(grad, self.x)}
+        gradients = {
+            "x": self.correlation.apply(grad),
+            "weight": self.correlation.weight_gradient(grad, self.x),
+        }
         return gradients | bias_gradient(self.device, grad, self.bias)

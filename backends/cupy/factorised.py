@@ -20,7 +20,9 @@ class _Factorised(ConvTranspose):
         **rest: Any,
     ) -> None:
         self.left, self.right, self.order = left, right, order
-        super().__init__(device, weight=(left @ right).reshape(split).transpose(order), groups=1, **rest)
+        super().__init__(
+            device, weight=(left @ right).reshape(split).transpose(order), groups=1, **rest
+        )
 
     def factor_gradients(self, by_kernel: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         in_product_order = by_kernel.transpose([self.order.index(axis) for axis in range(4)])
@@ -29,11 +31,18 @@ class _Factorised(ConvTranspose):
 
 
 class Decomposed(_Factorised):
-    def __init__(self, device: Device, weight_h: DeviceArray, weight_w: DeviceArray, **rest: Any) -> None:
+    def __init__(
+        self, device: Device, weight_h: DeviceArray, weight_w: DeviceArray, **rest: Any
+    ) -> None:
         self.split = (len(weight_h), weight_h.shape[2], *weight_w.shape[1:])
         left = widened(device, weight_h.swapaxes(1, 2)).reshape(-1, len(weight_w))
         super().__init__(
-            device, left, widened(device, weight_w).reshape(len(weight_w), -1), self.split, (0, 2, 1, 3), **rest
+            device,
+            left,
+            widened(device, weight_w).reshape(len(weight_w), -1),
+            self.split,
+            (0, 2, 1, 3),
+            **rest,
         )
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
@@ -44,8 +53,13 @@ class Decomposed(_Factorised):
 
 
 class Separable(_Factorised):
-    def __init__(self, device: Device, depthwise: DeviceArray, pointwise: DeviceArray, **rest: Any) -> None:
-        self.shapes, (channels, copies, *kernel) = (depthwise.shape, pointwise.shape), depthwise.shape
+    def __init__(
+        self, device: Device, depthwise: DeviceArray, pointwise: DeviceArray, **rest: Any
+    ) -> None:
+        self.shapes, (channels, copies, *kernel) = (
+            (depthwise.shape, pointwise.shape),
+            depthwise.shape,
+        )
         left = widened(device, depthwise).reshape(channels, copies, -1).swapaxes(1, 2)
         right = widened(device, pointwise).reshape(channels, copies, -1)
         super().__init__(device, left, right, (channels, *kernel, -1), (0, 3, 1, 2), **rest)
@@ -53,5 +67,7 @@ class Separable(_Factorised):
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
         gradients = super().backward(grad)
         by_left, by_right = self.factor_gradients(gradients.pop("weight"))
-        gradients["depthwise"] = widened(self.device, by_left.swapaxes(1, 2)).reshape(self.shapes[0])
+        gradients["depthwise"] = widened(self.device, by_left.swapaxes(1, 2)).reshape(
+            self.shapes[0]
+        )
         return gradients | {"pointwise": by_right.reshape(self.shapes[1])}

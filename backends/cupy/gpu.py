@@ -24,9 +24,17 @@ class Gpu(Device):
     def address(self, array: DeviceArray) -> int:
         return int(array.data.ptr)
 
-    def run(self, kernel: Kernel, expression: str, blocks: int, arguments: Sequence[TensorArgument | Array]) -> None:
+    def run(
+        self,
+        kernel: Kernel,
+        expression: str,
+        blocks: int,
+        arguments: Sequence[TensorArgument | Array],
+    ) -> None:
         if (kernel, expression) not in self._functions:
-            module = self.xp.RawModule(code=kernel.source, options=OPTIONS, name_expressions=[expression])
+            module = self.xp.RawModule(
+                code=kernel.source, options=OPTIONS, name_expressions=[expression]
+            )
             self._functions[kernel, expression] = module.get_function(expression)
         values = tuple(
             value.struct(0 if value.array is None else self.address(value.array))

@@ -39,7 +39,10 @@ class AffineGrid:
         points = self.device.empty((positions, rank + 1), sum_type(grad.dtype))
         options = three_axes(self.size, 1), self.align_corners
         self.device.launch("homogeneous_points", positions, points, *options, RANK=rank)
-        return {"theta": widened(self.device, grad).reshape(len(grad), positions, rank).swapaxes(1, 2) @ points}
+        return {
+            "theta": widened(self.device, grad).reshape(len(grad), positions, rank).swapaxes(1, 2)
+            @ points
+        }
 
 
 class GridSample:
@@ -57,8 +60,15 @@ class GridSample:
         """Takes either `grid`, or `theta` and `size`."""
         self.device, self.x, self.size = device, x, size or grid.shape[1:-1]
         self.affine = AffineGrid(device, theta, size, align_corners)
-        self.flat_shape, self.grid_shape = (*x.shape[:2], prod(self.size)), (len(x), prod(self.size), len(self.size))
-        self.inputs = x, None if grid is None else dense(device, grid).reshape(self.grid_shape), theta
+        self.flat_shape, self.grid_shape = (
+            (*x.shape[:2], prod(self.size)),
+            (len(x), prod(self.size), len(self.size)),
+        )
+        self.inputs = (
+            x,
+            None if grid is None else dense(device, grid).reshape(self.grid_shape),
+            theta,
+        )
         run, self.threads = channel_run(len(x) * prod(self.size), x.shape[1])
         outside = _OUTSIDE.index(padding_mode) + (padding_mode == "reflection" and align_corners)
         self.options = three_axes(self.size, 1), run, outside, align_corners
@@ -66,13 +76,19 @@ class GridSample:
 
     def forward(self) -> DeviceArray:
         y = self.device.empty(self.flat_shape, self.x.dtype)
-        self.device.launch("grid_sample", self.threads, *self.inputs, y, *self.options, **self.variant)
+        self.device.launch(
+            "grid_sample", self.threads, *self.inputs, y, *self.options, **self.variant
+        )
         return y.reshape(self.x.shape[:2] + self.size)
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        dx, dgrid = (zero_sums(self.device, shape, grad.dtype) for shape in (self.x.shape, self.grid_shape))
+        dx, dgrid = (
+            zero_sums(self.device, shape, grad.dtype) for shape in (self.x.shape, self.grid_shape)
+        )
         tensors = dense(self.device, grad).reshape(self.flat_shape), *self.inputs, dx, dgrid
-        self.device.launch("grid_sample_backward", self.threads, *tensors, *self.options, **self.variant)
+        self.device.launch(
+            "grid_sample_backward", self.threads, *tensors, *self.options, **self.variant
+        )
         if self.affine.theta is not None:
             return {"x": dx} | self.affine.backward(dgrid)
         return {"x": dx, "grid": dgrid.reshape(len(dx), *self.size, len(self.size))}

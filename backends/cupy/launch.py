@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from convspec.backends.cupy.sources import C_TYPES, DType, Kernel, Parameter, built_in_kernels, sum_type
+from convspec.backends.cupy.sources import (
+    C_TYPES,
+    DType,
+    Kernel,
+    Parameter,
+    built_in_kernels,
+    sum_type,
+)
 from convspec.spec.numerics.precision import Array
 
 DeviceArray = Any
@@ -32,7 +39,9 @@ class TensorArgument:
         if (array := self.array) is not None:
             fields[0] = address
             fields[1 : 1 + MAX_AXES] = array.shape + (1,) * (MAX_AXES - array.ndim)
-            fields[1 + MAX_AXES : 1 + MAX_AXES + array.ndim] = [stride // array.itemsize for stride in array.strides]
+            fields[1 + MAX_AXES : 1 + MAX_AXES + array.ndim] = [
+                stride // array.itemsize for stride in array.strides
+            ]
         return _by_value(fields)
 
 
@@ -53,7 +62,11 @@ class Device(ABC):
 
     @abstractmethod
     def run(
-        self, kernel: Kernel, expression: str, blocks: int, arguments: Sequence[TensorArgument | Array]
+        self,
+        kernel: Kernel,
+        expression: str,
+        blocks: int,
+        arguments: Sequence[TensorArgument | Array],
     ) -> None: ...
 
     def empty(self, shape: Sequence[int], dtype: DType) -> DeviceArray:
@@ -64,7 +77,9 @@ class Device(ABC):
         kernel = built_in_kernels()[kernel] if isinstance(kernel, str) else kernel
         arguments = (threads, *arguments)
         if len(arguments) != len(kernel.parameters):
-            raise TypeError(f"{kernel.name} takes {len(kernel.parameters)} arguments, not {len(arguments)}")
+            raise TypeError(
+                f"{kernel.name} takes {len(kernel.parameters)} arguments, not {len(arguments)}"
+            )
         variant = tuple(constants.get(name, -1) for name in kernel.constants)
         if variant not in kernel.variants or len(constants) != len(variant):
             raise TypeError(f"{kernel.name} has no variant {constants}")
@@ -79,10 +94,20 @@ class Device(ABC):
         if blocks > _MOST_BLOCKS:
             raise ValueError(f"{kernel.name}: {threads} threads do not fit in one grid")
         if blocks:
-            self.run(kernel, kernel.expression(tuple(types[name] for name in kernel.types), variant), blocks, converted)
+            self.run(
+                kernel,
+                kernel.expression(tuple(types[name] for name in kernel.types), variant),
+                blocks,
+                converted,
+            )
 
     def _tensor(
-        self, kernel: Kernel, parameter: Parameter, array: DeviceArray, types: Mapping[str, DType], width: int
+        self,
+        kernel: Kernel,
+        parameter: Parameter,
+        array: DeviceArray,
+        types: Mapping[str, DType],
+        width: int,
     ) -> TensorArgument:
         if array is not None:
             where = f"{kernel.name}: {parameter.name}"
@@ -93,14 +118,18 @@ class Device(ABC):
             if parameter.name.startswith("dense_") and not array.flags.c_contiguous:
                 raise ValueError(f"{where} must be contiguous")
             if parameter.is_packed and not self.is_packed(array, width):
-                raise ValueError(f"{where} must be dense along its last axis and aligned to {width} elements")
+                raise ValueError(
+                    f"{where} must be dense along its last axis and aligned to {width} elements"
+                )
         return TensorArgument(array, parameter.is_written)
 
     def is_packed(self, array: DeviceArray, width: int) -> bool:
         steps = [stride for stride, size in zip(array.strides[:-1], array.shape) if size > 1]
         is_dense = array.shape[-1] == 1 or array.strides[-1] == array.itemsize
         vector = width * array.itemsize
-        is_aligned = self.address(array) % min(vector, 16) == 0 and not any(step % vector for step in steps)
+        is_aligned = self.address(array) % min(vector, 16) == 0 and not any(
+            step % vector for step in steps
+        )
         return bool(array.size == 0 or (is_dense and is_aligned and array.shape[-1] % width == 0))
 
 
@@ -110,13 +139,22 @@ def _deduce_types(kernel: Kernel, arguments: Sequence[Any]) -> dict[str, DType]:
     for parameter, value in zip(kernel.parameters, arguments):
         if parameter.is_tensor and value is not None:
             if not hasattr(value, "strides"):
-                raise TypeError(f"{kernel.name}: {parameter.name} must be an array, not {type(value).__name__}")
+                raise TypeError(
+                    f"{kernel.name}: {parameter.name} must be an array, not {type(value).__name__}"
+                )
             types.setdefault(parameter.type, value.dtype)
     types.setdefault("T", types.get("Sum<T>", np.dtype(object)))
-    if any(types[name] not in C_TYPES or sum_type(types[name]) != sum_type(types["T"]) for name in kernel.types):
+    if any(
+        types[name] not in C_TYPES or sum_type(types[name]) != sum_type(types["T"])
+        for name in kernel.types
+    ):
         found = " and ".join(str(types[name]) for name in kernel.types)
         raise TypeError(f"{kernel.name} has no version for {found}")
-    return types | {"Sum<T>": sum_type(types["T"]), "Index": np.dtype(np.int64), "bool": np.dtype(np.bool_)}
+    return types | {
+        "Sum<T>": sum_type(types["T"]),
+        "Index": np.dtype(np.int64),
+        "bool": np.dtype(np.bool_),
+    }
 
 
 def _scalar(kernel: Kernel, parameter: Parameter, value: Any, types: Mapping[str, DType]) -> Array:
@@ -126,4 +164,6 @@ def _scalar(kernel: Kernel, parameter: Parameter, value: Any, types: Mapping[str
             return _by_value(np.array(value, np.int64))
     elif type(value) is {"Index": int, "bool": bool, "Sum<T>": float}[parameter.type]:
         return np.array(value, types[parameter.type])
-    raise TypeError(f"{kernel.name}: {parameter.name} is declared {parameter.type}, but was given {value!r}")
+    raise TypeError(
+        f"{kernel.name}: {parameter.name} is declared {parameter.type}, but was given {value!r}"
+    )

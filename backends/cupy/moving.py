@@ -56,7 +56,11 @@ def vector_width(*channel_counts: int) -> int:
 def channels_last(device: Device, x: DeviceArray, width: int) -> DeviceArray:
     """(N, C, H, W) as (N, H, W, C), fit for vector access."""
     view = x.transpose(0, 2, 3, 1)
-    return view if device.is_packed(view, width) else copy_into(device, device.empty(view.shape, x.dtype), view)
+    return (
+        view
+        if device.is_packed(view, width)
+        else copy_into(device, device.empty(view.shape, x.dtype), view)
+    )
 
 
 def channels_first(device: Device, sums: DeviceArray, dtype: DType) -> DeviceArray:

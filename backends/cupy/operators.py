@@ -53,8 +53,18 @@ def functions_on(device: Device) -> dict[str, Function]:
     def forward(implementation: Callable[..., Any], **arguments: Any) -> Any:
         return implementation(device, **arguments).forward()
 
-    def backward(implementation: Callable[..., Any], grad: DeviceArray, **arguments: Any) -> dict[str, DeviceArray]:
+    def backward(
+        implementation: Callable[..., Any], grad: DeviceArray, **arguments: Any
+    ) -> dict[str, DeviceArray]:
         gradients = implementation(device, **arguments).backward(grad)
-        return {name: g if g.dtype == grad.dtype else dense(device, g, grad.dtype) for name, g in gradients.items()}
+        return {
+            name: g if g.dtype == grad.dtype else dense(device, g, grad.dtype)
+            for name, g in gradients.items()
+        }
 
-    return define({name: (partial(forward, kind), partial(backward, kind)) for name, kind in _IMPLEMENTATIONS.items()})
+    return define(
+        {
+            name: (partial(forward, kind), partial(backward, kind))
+            for name, kind in _IMPLEMENTATIONS.items()
+        }
+    )

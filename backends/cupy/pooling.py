@@ -27,29 +27,42 @@ class MaxPool:
 
     def forward(self) -> tuple[DeviceArray, DeviceArray]:
         shape = self.x.shape[:2] + self.windows.counts
-        y, indices = self.device.empty(shape, self.x.dtype), self.device.empty(shape, np.dtype(np.int64))
-        self.device.launch("max_pool", y.size, *map(volume, (self.x, y, indices)), *self.windows.geometry)
+        y, indices = (
+            self.device.empty(shape, self.x.dtype),
+            self.device.empty(shape, np.dtype(np.int64)),
+        )
+        self.device.launch(
+            "max_pool", y.size, *map(volume, (self.x, y, indices)), *self.windows.geometry
+        )
         return y, indices
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
         dx = zero_sums(self.device, self.x.shape, grad.dtype)
-        self.device.launch("max_pool_backward", grad.size, *map(volume, (grad, self.x, dx)), *self.windows.geometry)
+        self.device.launch(
+            "max_pool_backward", grad.size, *map(volume, (grad, self.x, dx)), *self.windows.geometry
+        )
         return {"x": dx}
 
 
 class MaxUnpool:
-    def __init__(self, device: Device, x: DeviceArray, indices: DeviceArray, output_size: Sizes) -> None:
+    def __init__(
+        self, device: Device, x: DeviceArray, indices: DeviceArray, output_size: Sizes
+    ) -> None:
         self.device, self.x, self.output_size = device, x, output_size
         self.indices = _by_plane(device.xp.ascontiguousarray(indices))
 
     def forward(self) -> DeviceArray:
         y = self.device.xp.zeros(self.x.shape[:2] + self.output_size, self.x.dtype)
-        self.device.launch("max_unpool", self.x.size, dense(self.device, self.x), self.indices, _by_plane(y))
+        self.device.launch(
+            "max_unpool", self.x.size, dense(self.device, self.x), self.indices, _by_plane(y)
+        )
         return y
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
         dx = self.device.empty(self.x.shape, grad.dtype)
-        self.device.launch("max_unpool_backward", dx.size, _by_plane(dense(self.device, grad)), self.indices, dx)
+        self.device.launch(
+            "max_unpool_backward", dx.size, _by_plane(dense(self.device, grad)), self.indices, dx
+        )
         return {"x": dx}
 
 

@@ -4,7 +4,13 @@ from dataclasses import dataclass
 from math import prod
 
 from convspec.backends.cupy.launch import Device, DeviceArray
-from convspec.backends.cupy.moving import channels_first, channels_last, three_axes, vector_width, zero_sums
+from convspec.backends.cupy.moving import (
+    channels_first,
+    channels_last,
+    three_axes,
+    vector_width,
+    zero_sums,
+)
 from convspec.backends.geometry import Sizes
 
 
@@ -40,11 +46,19 @@ class RoiAlign(_Boxes):
         return y.transpose(0, 3, 1, 2)
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        dx, x, doffset = zero_sums(self.device, self.x.transpose(0, 2, 3, 1).shape, grad.dtype), None, None
+        dx, x, doffset = (
+            zero_sums(self.device, self.x.transpose(0, 2, 3, 1).shape, grad.dtype),
+            None,
+            None,
+        )
         if self.offset is not None:
             x, doffset = self._packed(self.x), zero_sums(self.device, self.offset.shape, grad.dtype)
-        self._launch("roi_align_backward", grad, self._packed(grad), x, self.rois, self.offset, dx, doffset)
-        return {"x": channels_first(self.device, dx, grad.dtype)} | ({} if doffset is None else {"offset": doffset})
+        self._launch(
+            "roi_align_backward", grad, self._packed(grad), x, self.rois, self.offset, dx, doffset
+        )
+        return {"x": channels_first(self.device, dx, grad.dtype)} | (
+            {} if doffset is None else {"offset": doffset}
+        )
 
 
 @dataclass
@@ -55,7 +69,12 @@ class DeformPsRoiPool(_Boxes):
     gamma: float
 
     def _launch(self, kernel: str, bins: DeviceArray, *tensors: DeviceArray) -> None:
-        options = three_axes(self.group_size, 1), self.spatial_scale, self.samples_per_part, self.gamma
+        options = (
+            three_axes(self.group_size, 1),
+            self.spatial_scale,
+            self.samples_per_part,
+            self.gamma,
+        )
         self.device.launch(kernel, bins.size, *tensors, *options)
 
     def forward(self) -> DeviceArray:
@@ -65,8 +84,12 @@ class DeformPsRoiPool(_Boxes):
         return y
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        dx, doffset = (zero_sums(self.device, tensor.shape, grad.dtype) for tensor in (self.x, self.offset))
-        self._launch("deform_ps_roi_pool_backward", grad, grad, self.x, self.rois, self.offset, dx, doffset)
+        dx, doffset = (
+            zero_sums(self.device, tensor.shape, grad.dtype) for tensor in (self.x, self.offset)
+        )
+        self._launch(
+            "deform_ps_roi_pool_backward", grad, grad, self.x, self.rois, self.offset, dx, doffset
+        )
         return {"x": dx, "offset": doffset}
 
 

@@ -55,7 +55,9 @@ class Kernel:
     has_barrier: bool
 
     def expression(self, dtypes: tuple[DType, ...], variant: tuple[int, ...]) -> str:
-        return f"{self.name}<{', '.join([*(C_TYPES[dtype] for dtype in dtypes), *map(str, variant)])}>"
+        return (
+            f"{self.name}<{', '.join([*(C_TYPES[dtype] for dtype in dtypes), *map(str, variant)])}>"
+        )
 
     def expressions(self) -> Iterator[str]:
         """Every instantiation that can be launched."""
@@ -80,7 +82,9 @@ def read_kernels(source: str) -> dict[str, Kernel]:
             source,
             types=tuple(re.findall(r"typename (\w+)", match["template"])),
             constants=constants,
-            variants=tuple(variant if isinstance(variant, tuple) else (variant,) for variant in variants),
+            variants=tuple(
+                variant if isinstance(variant, tuple) else (variant,) for variant in variants
+            ),
             parameters=tuple(map(_parameter, match["parameters"].split(","))),
             has_barrier="__syncthreads" in match["body"],
         )
@@ -90,7 +94,13 @@ def read_kernels(source: str) -> dict[str, Kernel]:
 def _parameter(text: str) -> Parameter:
     declared, name = text.strip().rsplit(" ", 1)
     if tensor := re.fullmatch(r"(Tensor|Packed)<(const )?(.+)>", declared):
-        return Parameter(name, tensor[3], is_tensor=True, is_packed=tensor[1] == "Packed", is_written=not tensor[2])
+        return Parameter(
+            name,
+            tensor[3],
+            is_tensor=True,
+            is_packed=tensor[1] == "Packed",
+            is_written=not tensor[2],
+        )
     return Parameter(name, declared)
 
 

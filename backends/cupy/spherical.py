@@ -21,7 +21,9 @@ class SphericalConv:
         self.device, self.x, self.bias, self.bandwidth = device, x, bias, bandwidth
         self.points = sphere.directions(device.xp, *widened(device, points.T))
         tables = (*sphere.input_grid(x.shape[2]), sphere.rotations(bandwidth))
-        grid, areas, self.rotations = (device.xp.asarray(table, self.points.dtype) for table in tables)
+        grid, areas, self.rotations = (
+            device.xp.asarray(table, self.points.dtype) for table in tables
+        )
         self.analysis = self._harmonics(grid) * areas
         signal = widened(device, x).reshape(*x.shape[:2], len(areas))
         self.spectrum = self.analysis @ signal.swapaxes(1, 2)
@@ -42,8 +44,14 @@ class SphericalConv:
             yield chunk, self._harmonics(rotated.reshape(3, -1)).reshape(rows, width)
 
     def forward(self) -> DeviceArray:
-        batch, (outputs, _, points), rotations = len(self.x), self.matrices.shape, self.rotations.shape[1]
-        filtered = (self.spectrum.reshape(-1, self.x.shape[1]) @ self.matrices).reshape(-1, self.bandwidth**2 * points)
+        batch, (outputs, _, points), rotations = (
+            len(self.x),
+            self.matrices.shape,
+            self.rotations.shape[1],
+        )
+        filtered = (self.spectrum.reshape(-1, self.x.shape[1]) @ self.matrices).reshape(
+            -1, self.bandwidth**2 * points
+        )
         sums = self.device.empty((len(filtered), rotations), filtered.dtype)
         for chunk, evaluation in self._evaluations():
             sums[:, chunk] = filtered @ evaluation
@@ -52,13 +60,21 @@ class SphericalConv:
         return y
 
     def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        batch, (outputs, channels, points), harmonics = len(self.x), self.matrices.shape, self.bandwidth**2
-        incoming = widened(self.device, grad.swapaxes(0, 1)).reshape(outputs * batch, self.rotations.shape[1])
+        batch, (outputs, channels, points), harmonics = (
+            len(self.x),
+            self.matrices.shape,
+            self.bandwidth**2,
+        )
+        incoming = widened(self.device, grad.swapaxes(0, 1)).reshape(
+            outputs * batch, self.rotations.shape[1]
+        )
         by_filtered = zero_sums(self.device, (len(incoming), harmonics * points), grad.dtype)
         for chunk, evaluation in self._evaluations():
             by_filtered += incoming[:, chunk] @ evaluation.T
         by_filtered = by_filtered.reshape(outputs, batch * harmonics, points)
-        by_spectrum = (by_filtered @ self.matrices.swapaxes(1, 2)).sum(axis=0).reshape(self.spectrum.shape)
+        by_spectrum = (
+            (by_filtered @ self.matrices.swapaxes(1, 2)).sum(axis=0).reshape(self.spectrum.shape)
+        )
         gradients = {
             "x": (by_spectrum.swapaxes(1, 2) @ self.analysis).reshape(self.x.shape),
             "weight": self.spectrum.reshape(batch * harmonics, channels).T @ by_filtered,

@@ -40,17 +40,34 @@ def _conv(
 ) -> Tensor:
     pads = list(zip(padding, padding_end))
     if padding_mode != "zeros":
-        x, pads = jnp.pad(x, [(0, 0), (0, 0), *pads], _PADDING_MODES[padding_mode]), [(0, 0)] * len(pads)
+        x, pads = (
+            jnp.pad(x, [(0, 0), (0, 0), *pads], _PADDING_MODES[padding_mode]),
+            [(0, 0)] * len(pads),
+        )
     return _convolve(
-        x, weight, bias, window_strides=stride, padding=pads, rhs_dilation=dilation, feature_group_count=groups
+        x,
+        weight,
+        bias,
+        window_strides=stride,
+        padding=pads,
+        rhs_dilation=dilation,
+        feature_group_count=groups,
     )
 
 
-def _causal_conv1d(x: Tensor, weight: Tensor, *, bias: Tensor, state: Tensor, dilation: Sizes, groups: int) -> Tensor:
+def _causal_conv1d(
+    x: Tensor, weight: Tensor, *, bias: Tensor, state: Tensor, dilation: Sizes, groups: int
+) -> Tensor:
     pads = [((weight.shape[2] - 1) * dilation[0] if state is None else 0, 0)]
     x = x if state is None else jnp.concatenate([state, x], axis=2)
     return _convolve(
-        x, weight, bias, window_strides=(1,), padding=pads, rhs_dilation=dilation, feature_group_count=groups
+        x,
+        weight,
+        bias,
+        window_strides=(1,),
+        padding=pads,
+        rhs_dilation=dilation,
+        feature_group_count=groups,
     )
 
 
@@ -67,13 +84,20 @@ def _conv_transpose(
     groups: int,
 ) -> Tensor:
     kernel, reach = weight.shape[2:], spans(weight.shape[2:], dilation)
-    swapped = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2).reshape(-1, len(weight) // groups, *kernel)
+    swapped = (
+        weight.reshape(groups, -1, *weight.shape[1:])
+        .swapaxes(1, 2)
+        .reshape(-1, len(weight) // groups, *kernel)
+    )
     return _convolve(
         x,
         jnp.flip(swapped, range(2, x.ndim)),
         bias,
         window_strides=(1,) * len(kernel),
-        padding=[(r - 1 - p, r - 1 - e + extra) for r, p, e, extra in zip(reach, padding, padding_end, output_padding)],
+        padding=[
+            (r - 1 - p, r - 1 - e + extra)
+            for r, p, e, extra in zip(reach, padding, padding_end, output_padding)
+        ],
         lhs_dilation=stride,
         rhs_dilation=dilation,
         feature_group_count=groups,
@@ -81,11 +105,21 @@ def _conv_transpose(
 
 
 def _max_pool(
-    x: Tensor, *, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+    x: Tensor,
+    *,
+    kernel_size: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
 ) -> Tensor:
     size = pooled_size(x.shape[2:], kernel_size, stride, padding, dilation, ceil_mode)
     covered = [(m - 1) * s + span for m, s, span in zip(size, stride, spans(kernel_size, dilation))]
-    pads = [(0, 0), (0, 0), *((p, max(c - p - length, 0)) for p, c, length in zip(padding, covered, x.shape[2:]))]
+    pads = [
+        (0, 0),
+        (0, 0),
+        *((p, max(c - p - length, 0)) for p, c, length in zip(padding, covered, x.shape[2:])),
+    ]
     windows, strides, gaps = ((1, 1, *values) for values in (kernel_size, stride, dilation))
     return lax.reduce_window(x, -jnp.inf, lax.max, windows, strides, pads, window_dilation=gaps)
 
@@ -97,7 +131,11 @@ def _resize(x: Tensor, *, size: Sizes, mode: str) -> Tensor:
 def _grid_sample(x: Tensor, grid: Tensor, *, padding_mode: str, align_corners: bool) -> Tensor:
     lengths = jnp.array(x.shape[2:], grid.dtype)
     positions = ((grid[..., ::-1] + 1) * (lengths - align_corners) - (not align_corners)) / 2
-    mode = {"zeros": "constant", "border": "nearest", "reflection": "mirror" if align_corners else "reflect"}
+    mode = {
+        "zeros": "constant",
+        "border": "nearest",
+        "reflection": "mirror" if align_corners else "reflect",
+    }
     read = partial(map_coordinates, order=1, mode=mode[padding_mode])
     return jax.vmap(jax.vmap(read, (0, None)))(x, list(jnp.moveaxis(positions, -1, 0)))
 

@@ -27,7 +27,11 @@ def _quick_options() -> dict[str, Any]:
 def _compiled(function: Function, static: list[str]) -> Function:
     @cache
     def jitted(is_large: bool) -> Any:
-        return jax.jit(function, static_argnames=static, compiler_options=None if is_large else _quick_options())
+        return jax.jit(
+            function,
+            static_argnames=static,
+            compiler_options=None if is_large else _quick_options(),
+        )
 
     @wraps(function)
     def call(*tensors: Any, **keywords: Any) -> Any:
@@ -43,7 +47,9 @@ def with_backward(forward: Function) -> tuple[Function, Function]:
     static = [p.name for p in parameters if p.name not in (*positional, *_OPTIONAL_TENSORS)]
 
     def backward(grad: Any, *tensors: Any, **keywords: Any) -> Any:
-        inputs = dict(zip(positional, tensors)) | {k: keywords.pop(k) for k in _OPTIONAL_TENSORS if k in keywords}
+        inputs = dict(zip(positional, tensors)) | {
+            k: keywords.pop(k) for k in _OPTIONAL_TENSORS if k in keywords
+        }
         return jax.vjp(lambda leaves: forward(**leaves, **keywords), inputs)[1](grad)[0]
 
     grad = inspect.Parameter("grad", inspect.Parameter.POSITIONAL_OR_KEYWORD)

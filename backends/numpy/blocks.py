@@ -17,11 +17,21 @@ def blocks(count: int, elements_each: int, block: int = BLOCK) -> Iterator[slice
     return (slice(start, min(start + step, count)) for start in range(0, max(count, 1), step))
 
 
-def by_items(function: Callable[..., Any], batched: Mapping[str, Array | None], elements_each: int, **rest: Any) -> Any:
+def by_items(
+    function: Callable[..., Any],
+    batched: Mapping[str, Array | None],
+    elements_each: int,
+    **rest: Any,
+) -> Any:
     """Calls it on a few batch items at a time. Gradients of what is not batched are summed, and the rest joined."""
-    count, whole = len(next(tensor for tensor in batched.values() if tensor is not None)), dict[str, Array]()
+    count, whole = (
+        len(next(tensor for tensor in batched.values() if tensor is not None)),
+        dict[str, Array](),
+    )
     for items in blocks(count, elements_each):
-        part = function(**{key: None if t is None else t[items] for key, t in batched.items()}, **rest)
+        part = function(
+            **{key: None if t is None else t[items] for key, t in batched.items()}, **rest
+        )
         if items.stop - items.start == count:
             return part
         for key, values in part.items() if isinstance(part, dict) else [("", part)]:
@@ -37,7 +47,9 @@ def by_items(function: Callable[..., Any], batched: Mapping[str, Array | None], 
 def _empty_batch(like: Array, count: int) -> Array:
     """In the same layout, so that filling it transposes nothing."""
     order = [0, *sorted(range(1, like.ndim), key=lambda axis: -like.strides[axis])]
-    return np.empty([count, *(like.shape[axis] for axis in order[1:])], like.dtype).transpose(np.argsort(order))
+    return np.empty([count, *(like.shape[axis] for axis in order[1:])], like.dtype).transpose(
+        np.argsort(order)
+    )
 
 
 def first_largest(taps: Array) -> tuple[Array, Array]:

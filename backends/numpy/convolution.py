@@ -46,7 +46,10 @@ def conv_backward(
     groups: int,
     padding_mode: str,
 ) -> dict[str, Array]:
-    plan, padded = correlation(x, weight, stride, dilation, groups), pad(x, padding, padding_end, padding_mode)
+    plan, padded = (
+        correlation(x, weight, stride, dilation, groups),
+        pad(x, padding, padding_end, padding_mode),
+    )
     return {
         "x": pad_adjoint(plan.adjoint(grad, padded.shape[2:]), padding, padding_end, padding_mode),
         "weight": plan.weight_gradient(padded, grad),
@@ -60,15 +63,26 @@ def _with_past(x: Array, weight: Array, state: Array | None, dilation: Sizes) ->
     return np.concatenate([state, x], axis=2)
 
 
-def causal(x: Array, weight: Array, bias: Array | None, state: Array | None, dilation: Sizes, groups: int) -> Array:
+def causal(
+    x: Array, weight: Array, bias: Array | None, state: Array | None, dilation: Sizes, groups: int
+) -> Array:
     signal = _with_past(x, weight, state, dilation)
     return add_bias(correlation(x, weight, (1,), dilation, groups).apply(signal, x.shape[2:]), bias)
 
 
 def causal_backward(
-    grad: Array, x: Array, weight: Array, bias: Array | None, state: Array | None, dilation: Sizes, groups: int
+    grad: Array,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    state: Array | None,
+    dilation: Sizes,
+    groups: int,
 ) -> dict[str, Array]:
-    plan, signal = correlation(x, weight, (1,), dilation, groups), _with_past(x, weight, state, dilation)
+    plan, signal = (
+        correlation(x, weight, (1,), dilation, groups),
+        _with_past(x, weight, state, dilation),
+    )
     past, present = np.split(plan.adjoint(grad, signal.shape[2:]), [-x.shape[2]], axis=2)
     weight_gradient = plan.weight_gradient(signal, grad)
     return {"x": present, "state": past, "weight": weight_gradient, "bias": bias_gradient(grad)}
@@ -86,7 +100,12 @@ def transposed(
     groups: int,
 ) -> Array:
     size = uncropped_size(x.shape[2:], weight.shape[2:], stride, dilation, output_padding)
-    return add_bias(crop(correlation(x, weight, stride, dilation, groups).adjoint(x, size), padding, padding_end), bias)
+    return add_bias(
+        crop(
+            correlation(x, weight, stride, dilation, groups).adjoint(x, size), padding, padding_end
+        ),
+        bias,
+    )
 
 
 def transposed_backward(

@@ -31,26 +31,44 @@ class Correlation:
         return self.weight.reshape(self.groups, len(self.weight) // self.groups, -1)
 
     def _grouped(self, tensor: Array) -> Array:
-        return tensor.reshape(len(tensor), self.groups, tensor.shape[1] // self.groups, *tensor.shape[2:])
+        return tensor.reshape(
+            len(tensor), self.groups, tensor.shape[1] // self.groups, *tensor.shape[2:]
+        )
 
     def _rows(self, narrow: Array) -> Array:
-        return narrow.reshape(len(narrow), self.groups, len(self.weight) // self.groups, prod(narrow.shape[2:]))
+        return narrow.reshape(
+            len(narrow), self.groups, len(self.weight) // self.groups, prod(narrow.shape[2:])
+        )
 
-    def _columns(self, wide: Array, counts: Sizes) -> Iterator[tuple[tuple[slice, slice, slice, slice], Array]]:
+    def _columns(
+        self, wide: Array, counts: Sizes
+    ) -> Iterator[tuple[tuple[slice, slice, slice, slice], Array]]:
         """A block of items, groups and rows at a time, and where its results lie in `_rows`."""
-        view = self._grouped(windows(wide, self.weight.shape[2:], counts, self.stride, self.dilation))
-        depth, row, taps = self.weight[0].size, prod(counts[1:]), (slice(None),) * len(self.weight.shape[1:])
+        view = self._grouped(
+            windows(wide, self.weight.shape[2:], counts, self.stride, self.dilation)
+        )
+        depth, row, taps = (
+            self.weight[0].size,
+            prod(counts[1:]),
+            (slice(None),) * len(self.weight.shape[1:]),
+        )
         # A deep product needs wide blocks to pay for reading its matrix.
         block = max(BLOCK, 4 * self._matrices[0].size)
         for items in blocks(len(wide), self.groups * depth * prod(counts), block):
             for groups in blocks(self.groups, depth * prod(counts), block):
                 for rows in blocks(counts[0], depth * row, block):
-                    part, positions = view[items, groups, *taps, rows], slice(rows.start * row, rows.stop * row)
+                    part, positions = (
+                        view[items, groups, *taps, rows],
+                        slice(rows.start * row, rows.stop * row),
+                    )
                     shape = (*part.shape[:2], depth, positions.stop - positions.start)
                     yield (items, groups, slice(None), positions), part.reshape(shape)
 
     def apply(self, wide: Array, counts: Sizes) -> Array:
-        narrow, matrices = np.empty((len(wide), len(self.weight), *counts), wide.dtype), self._matrices
+        narrow, matrices = (
+            np.empty((len(wide), len(self.weight), *counts), wide.dtype),
+            self._matrices,
+        )
         for place, columns in self._columns(wide, counts):
             np.matmul(matrices[place[1]], columns, out=self._rows(narrow)[place])
         return narrow
@@ -71,7 +89,9 @@ class Correlation:
             for groups in blocks(self.groups, per_group):
                 canvas = wide[items, groups.start * channels : groups.stop * channels]
                 columns = product(matrices[groups], rows[items, groups])
-                columns = columns.reshape(*canvas.shape[:2], *self.weight.shape[2:], *narrow.shape[2:])
+                columns = columns.reshape(
+                    *canvas.shape[:2], *self.weight.shape[2:], *narrow.shape[2:]
+                )
                 overlap_add(columns, canvas, self.stride, self.dilation)
         return wide
 
@@ -83,18 +103,26 @@ class _Depthwise(Correlation):
     def _channels_last(tensor: Array) -> Array:
         return np.moveaxis(np.ascontiguousarray(np.moveaxis(tensor, 1, -1)), -1, 1)
 
-    def _contract(self, view: Array, other: Array, is_weight: bool, out: Array | None = None) -> Array:
+    def _contract(
+        self, view: Array, other: Array, is_weight: bool, out: Array | None = None
+    ) -> Array:
         rank = len(self.stride)
         taps, positions = "abd"[:rank], "ijk"[:rank]
         kernel, narrow = f"c{taps}", f"nc{positions}"
-        formula = f"nc{taps}{positions},{kernel}->{narrow}" if is_weight else f"nc{taps}{positions},{narrow}->{kernel}"
+        formula = (
+            f"nc{taps}{positions},{kernel}->{narrow}"
+            if is_weight
+            else f"nc{taps}{positions},{narrow}->{kernel}"
+        )
         return np.asarray(np.einsum(formula, view, other, out=out))
 
     def _kernel(self, weight: Array) -> Array:
         return np.asarray(self._channels_last(weight.swapaxes(0, 1))[0])
 
     def _view(self, wide: Array, counts: Sizes) -> Array:
-        return windows(self._channels_last(wide), self.weight.shape[2:], counts, self.stride, self.dilation)
+        return windows(
+            self._channels_last(wide), self.weight.shape[2:], counts, self.stride, self.dilation
+        )
 
     def _zeros(self, batch: int, size: Sizes) -> Array:
         return np.moveaxis(np.zeros((batch, *size, self.groups), self.weight.dtype), -1, 1)
@@ -107,16 +135,23 @@ class _Depthwise(Correlation):
 
     def weight_gradient(self, wide: Array, narrow: Array) -> Array:
         parts = (
-            self._contract(self._view(wide[items], narrow.shape[2:]), self._channels_last(narrow[items]), False)
+            self._contract(
+                self._view(wide[items], narrow.shape[2:]), self._channels_last(narrow[items]), False
+            )
             for items in blocks(len(wide), prod(wide.shape[1:]))
         )
         return np.reshape(sum(parts), self.weight.shape)
 
     def adjoint(self, narrow: Array, size: Sizes) -> Array:
         wide, counts = self._zeros(len(narrow), size), narrow.shape[2:]
-        margins = [(k - 1) * d // s + 1 for k, d, s in zip(self.weight.shape[2:], self.dilation, self.stride)]
+        margins = [
+            (k - 1) * d // s + 1
+            for k, d, s in zip(self.weight.shape[2:], self.dilation, self.stride)
+        ]
         for items in blocks(len(narrow), prod(wide.shape[1:])):
-            padded = self._zeros(items.stop - items.start, tuple(m + 2 * p for m, p in zip(counts, margins)))
+            padded = self._zeros(
+                items.stop - items.start, tuple(m + 2 * p for m, p in zip(counts, margins))
+            )
             _spatial(padded, margins, [-p for p in margins])[...] = narrow[items]
             self._fill_phases(wide[items], _spatial(padded, margins), counts)
         return wide
@@ -135,12 +170,18 @@ class _Depthwise(Correlation):
             self._contract(view, taps, True, _spatial(phase, [0] * len(reach), reach))
 
 
-def _spatial(tensor: Array, starts: Sequence[int], stops: Sequence[int] = (), steps: Sequence[int] = ()) -> Array:
+def _spatial(
+    tensor: Array, starts: Sequence[int], stops: Sequence[int] = (), steps: Sequence[int] = ()
+) -> Array:
     index: Any = (..., *(slice(*limits) for limits in zip_longest(starts, stops, steps)))
     return np.asarray(tensor[index])
 
 
-def correlation(x: Array, weight: Array, stride: Sizes, dilation: Sizes, groups: int) -> Correlation:
+def correlation(
+    x: Array, weight: Array, stride: Sizes, dilation: Sizes, groups: int
+) -> Correlation:
     is_depthwise = weight.shape[:2] == (groups, 1) and groups >= _FEWEST_DEPTHWISE_CHANNELS
     # Long rows are quick as they are, and slow to transpose.
-    return (_Depthwise if is_depthwise and x.shape[-1] < _LONG_ROW else Correlation)(weight, stride, dilation, groups)
+    return (_Depthwise if is_depthwise and x.shape[-1] < _LONG_ROW else Correlation)(
+        weight, stride, dilation, groups
+    )

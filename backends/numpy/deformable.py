@@ -41,7 +41,9 @@ class _Deformation:
             tap = np.indices(kernel)[axis].reshape(-1, 1, 1) * dilation[axis]
             window = np.indices(self.counts, sparse=True)[axis] + first_row * (axis == 0)
             regular = (tap + window * stride[axis] - padding[axis]).astype(x.dtype)
-            position = offset[:, axis::2].reshape(batch, offset_groups, self.taps, *self.counts) + regular
+            position = (
+                offset[:, axis::2].reshape(batch, offset_groups, self.taps, *self.counts) + regular
+            )
             taps.append(linear_taps(self._by_sample(position)).zero_outside(size[axis]))
         planes = np.arange(batch * offset_groups, dtype=np.int32).reshape(batch, 1, offset_groups)
         planes = planes.repeat(prod(self.counts) * self.taps, axis=1)
@@ -49,7 +51,11 @@ class _Deformation:
 
     def _by_sample(self, per_tap: Array) -> Array:
         batch, *counts, taps, offset_groups = self.sample_shape
-        return per_tap.reshape(batch, offset_groups, taps, *counts).transpose(0, 3, 4, 2, 1).reshape(-1)
+        return (
+            per_tap.reshape(batch, offset_groups, taps, *counts)
+            .transpose(0, 3, 4, 2, 1)
+            .reshape(-1)
+        )
 
     def by_tap(self, per_sample: Array) -> Array:
         """(components, samples) as (item, offset group, tap, component, row, column)."""
@@ -67,7 +73,9 @@ class _Deformation:
         return split.transpose(1, 2, 0, 3).reshape(-1, self._row_width)
 
 
-def _in_blocks(function: Any, batched: dict[str, Array | None], offset: Array, weight: Array, **options: Any) -> Any:
+def _in_blocks(
+    function: Any, batched: dict[str, Array | None], offset: Array, weight: Array, **options: Any
+) -> Any:
     columns = options["groups"] * weight[0].size * prod(offset.shape[2:])
     return by_items(function, batched | {"offset": offset}, columns, weight=weight, **options)
 
@@ -76,16 +84,28 @@ def conv(x: Array, bias: Array | None, mask: Array | None, **arguments: Any) -> 
     return add_bias(_in_blocks(_conv, {"x": x, "mask": mask}, **arguments), bias)
 
 
-def conv_backward(grad: Array, x: Array, bias: Array | None, mask: Array | None, **arguments: Any) -> dict[str, Array]:
+def conv_backward(
+    grad: Array, x: Array, bias: Array | None, mask: Array | None, **arguments: Any
+) -> dict[str, Array]:
     gradients = _in_blocks(_conv_backward, {"grad": grad, "x": x, "mask": mask}, **arguments)
     return {**gradients, "bias": bias_gradient(grad)}
 
 
 def _conv(x: Array, offset: Array, weight: Array, mask: Array | None, **geometry: Any) -> Array:
-    rows, y = _pixel_rows(x, geometry["offset_groups"]), np.empty((len(x), *offset.shape[2:], len(weight)), x.dtype)
-    for part in blocks(offset.shape[2], len(x) * offset.shape[3] * geometry["groups"] * weight[0].size, 4 * BLOCK):
+    rows, y = (
+        _pixel_rows(x, geometry["offset_groups"]),
+        np.empty((len(x), *offset.shape[2:], len(weight)), x.dtype),
+    )
+    for part in blocks(
+        offset.shape[2], len(x) * offset.shape[3] * geometry["groups"] * weight[0].size, 4 * BLOCK
+    ):
         plan = _Deformation(
-            x, offset[:, :, part], weight, mask if mask is None else mask[:, :, part], part.start, **geometry
+            x,
+            offset[:, :, part],
+            weight,
+            mask if mask is None else mask[:, :, part],
+            part.start,
+            **geometry,
         )
         result = plan.to_columns(plan.sampler.matrix(plan.scale) @ rows) @ plan.matrices.mT
         y[:, part] = result.swapaxes(0, 1).reshape(y[:, part].shape)
@@ -104,11 +124,15 @@ def _conv_backward(
     grad_rows = to_rows(grad).reshape(-1, groups, len(weight) // groups).swapaxes(0, 1)
     grad_samples = plan.from_columns(grad_rows @ plan.matrices)
     matrix = plan.sampler.matrix(plan.scale)
-    grad_weight = (grad_rows.mT @ plan.to_columns(matrix @ rows)).reshape(len(weight), *weight.shape[2:], -1)
+    grad_weight = (grad_rows.mT @ plan.to_columns(matrix @ rows)).reshape(
+        len(weight), *weight.shape[2:], -1
+    )
     by_position = plan.sampler.position_gradient(rows, grad_samples)
     gradients = {"x": from_rows(matrix.T @ grad_samples, x.shape[2:]).reshape(x.shape)}
     if mask is not None:
-        gradients["mask"] = plan.by_tap(row_dots(plan.sampler.matrix() @ rows, grad_samples)[None]).reshape(mask.shape)
+        gradients["mask"] = plan.by_tap(
+            row_dots(plan.sampler.matrix() @ rows, grad_samples)[None]
+        ).reshape(mask.shape)
         by_position *= plan.scale
     return gradients | {
         "offset": plan.by_tap(by_position).reshape(offset.shape),

@@ -10,7 +10,14 @@ from convspec.spec.numerics.precision import Array
 
 
 class _Graph:
-    def __init__(self, x: Array, edge_index: Array, edge_weight: Array | None, add_self_loops: bool, improved: bool):
+    def __init__(
+        self,
+        x: Array,
+        edge_index: Array,
+        edge_weight: Array | None,
+        add_self_loops: bool,
+        improved: bool,
+    ):
         nodes, edges = len(x), edge_index.shape[1]
         weights = np.ones(edges, x.dtype) if edge_weight is None else edge_weight
         if add_self_loops:
@@ -22,19 +29,30 @@ class _Graph:
         degree = np.bincount(self.targets, weights, nodes)
         self.scale = (np.where(degree > 0, degree, np.inf) ** -0.5).astype(x.dtype)
         values = self.scale[self.targets] * weights * self.scale[self.sources]
-        self.matrix: Any = coo_array((values, (self.targets, self.sources)), shape=(nodes, nodes)).tocsr()
+        self.matrix: Any = coo_array(
+            (values, (self.targets, self.sources)), shape=(nodes, nodes)
+        ).tocsr()
 
     def weight_gradient(self, grad: Array, mixed: Array) -> Array:
         by_weight = (
-            np.vecdot(grad[self.targets], mixed[self.sources]) * self.scale[self.targets] * self.scale[self.sources]
+            np.vecdot(grad[self.targets], mixed[self.sources])
+            * self.scale[self.targets]
+            * self.scale[self.sources]
         )
         flow = by_weight * self.weights
-        through_node = np.bincount(self.targets, flow, len(grad)) + np.bincount(self.sources, flow, len(grad))
+        through_node = np.bincount(self.targets, flow, len(grad)) + np.bincount(
+            self.sources, flow, len(grad)
+        )
         return np.asarray(by_weight - (through_node * self.scale**2 / 2)[self.targets], grad.dtype)
 
 
 def conv(
-    x: Array, edge_index: Array, weight: Array, bias: Array | None, edge_weight: Array | None, **loops: bool
+    x: Array,
+    edge_index: Array,
+    weight: Array,
+    bias: Array | None,
+    edge_weight: Array | None,
+    **loops: bool,
 ) -> Array:
     return add_bias(_Graph(x, edge_index, edge_weight, **loops).matrix @ (x @ weight), bias)
 

@@ -25,7 +25,9 @@ def _homogeneous_points(size: Sizes, align_corners: bool, dtype: np.dtype[Any]) 
     points = np.ones((*size, len(size) + 1), dtype)
     for axis, length in enumerate(size):
         end = 1 if align_corners and length > 1 else 1 - 1 / length
-        np.moveaxis(points[..., len(size) - 1 - axis], axis, -1)[...] = np.linspace(-end, end, length)
+        np.moveaxis(points[..., len(size) - 1 - axis], axis, -1)[...] = np.linspace(
+            -end, end, length
+        )
     return points.reshape(-1, len(size) + 1)
 
 
@@ -34,12 +36,16 @@ def affine_grid(theta: Array, size: Sizes, align_corners: bool) -> Array:
     return np.reshape(grid, (len(theta), *size, len(size)))
 
 
-def affine_grid_backward(grad: Array, theta: Array, size: Sizes, align_corners: bool) -> dict[str, Array]:
+def affine_grid_backward(
+    grad: Array, theta: Array, size: Sizes, align_corners: bool
+) -> dict[str, Array]:
     points = _homogeneous_points(size, align_corners, theta.dtype)
     return {"theta": grad.reshape(len(theta), prod(size), len(size)).mT @ points}
 
 
-def _pad_position(position: Array, length: int, padding_mode: str, align_corners: bool) -> tuple[Array, Any]:
+def _pad_position(
+    position: Array, length: int, padding_mode: str, align_corners: bool
+) -> tuple[Array, Any]:
     """The padded position, and its derivative by the unpadded one."""
     if padding_mode == "zeros":
         return position, 1
@@ -52,7 +58,9 @@ def _pad_position(position: Array, length: int, padding_mode: str, align_corners
     return np.clip(position, 0, length - 1), direction * ((position > 0) & (position < length - 1))
 
 
-def _axis_taps(component: Array, length: int, mode: str, padding_mode: str, align_corners: bool) -> Taps:
+def _axis_taps(
+    component: Array, length: int, mode: str, padding_mode: str, align_corners: bool
+) -> Taps:
     scale = (length - 1 if align_corners else length) / 2
     position = component.reshape(-1) * scale + (length - 1) / 2
     if mode == "bicubic":
@@ -68,24 +76,33 @@ def _axis_taps(component: Array, length: int, mode: str, padding_mode: str, alig
 def _sampler(x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool) -> Sampler:
     size = x.shape[2:]
     taps = [
-        _axis_taps(grid[..., -1 - axis], length, mode, padding_mode, align_corners) for axis, length in enumerate(size)
+        _axis_taps(grid[..., -1 - axis], length, mode, padding_mode, align_corners)
+        for axis, length in enumerate(size)
     ]
-    return Sampler(taps, size, np.arange(len(x), dtype=np.int32).repeat(prod(grid.shape[1:-1])), len(x))
+    return Sampler(
+        taps, size, np.arange(len(x), dtype=np.int32).repeat(prod(grid.shape[1:-1])), len(x)
+    )
 
 
 def grid_sample(x: Array, grid: Array, **options: Any) -> Array:
-    return np.asarray(by_items(_sample, {"x": x, "grid": grid}, SAMPLE_COST * prod(grid.shape[1:-1]), **options))
+    return np.asarray(
+        by_items(_sample, {"x": x, "grid": grid}, SAMPLE_COST * prod(grid.shape[1:-1]), **options)
+    )
 
 
 def grid_sample_backward(grad: Array, x: Array, grid: Array, **options: Any) -> dict[str, Array]:
     batched = {"grad": grad, "x": x, "grid": grid}
-    return dict(by_items(_sample_backward, batched, SAMPLE_COST * prod(grid.shape[1:-1]), **options))
+    return dict(
+        by_items(_sample_backward, batched, SAMPLE_COST * prod(grid.shape[1:-1]), **options)
+    )
 
 
 def _sample(x: Array, grid: Array, **options: Any) -> Array:
     rows, y = to_rows(x), np.empty((*grid.shape[:-1], x.shape[1]), x.dtype)
     for part in blocks(grid.shape[1], SAMPLE_COST * len(x) * prod(grid.shape[2:-1])):
-        y[:, part] = (_sampler(x, grid[:, part], **options).matrix() @ rows).reshape(y[:, part].shape)
+        y[:, part] = (_sampler(x, grid[:, part], **options).matrix() @ rows).reshape(
+            y[:, part].shape
+        )
     return np.moveaxis(y, -1, 1)
 
 
@@ -97,8 +114,12 @@ def _sample_backward(grad: Array, x: Array, grid: Array, **options: Any) -> dict
     }
 
 
-def spatial_transform(x: Array, theta: Array, size: Sizes, align_corners: bool, **modes: str) -> Array:
-    return grid_sample(x, affine_grid(theta, size, align_corners), align_corners=align_corners, **modes)
+def spatial_transform(
+    x: Array, theta: Array, size: Sizes, align_corners: bool, **modes: str
+) -> Array:
+    return grid_sample(
+        x, affine_grid(theta, size, align_corners), align_corners=align_corners, **modes
+    )
 
 
 def spatial_transform_backward(
@@ -106,4 +127,6 @@ def spatial_transform_backward(
 ) -> dict[str, Array]:
     grid = affine_grid(theta, size, align_corners)
     gradients = grid_sample_backward(grad, x, grid, align_corners=align_corners, **modes)
-    return {"x": gradients["x"]} | affine_grid_backward(gradients["grid"], theta, size, align_corners)
+    return {"x": gradients["x"]} | affine_grid_backward(
+        gradients["grid"], theta, size, align_corners
+    )

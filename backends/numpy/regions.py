@@ -47,12 +47,20 @@ class _AlignedBins:
             start, end = (corner * spatial_scale for corner in corners(rois, axis))
             extent = end - start if aligned else np.maximum(end - start, 1)
             self.reach.append(gamma * extent)
-            start = start - aligned / 2 + (0 if offset is None else self.reach[axis] * offset[:, 1 - axis])
+            start = (
+                start
+                - aligned / 2
+                + (0 if offset is None else self.reach[axis] * offset[:, 1 - axis])
+            )
             pitch = extent / bins
             counts = np.full_like(pitch, sampling_ratio) if sampling_ratio else np.ceil(pitch)
-            sample = np.arange(max(int(counts.max(initial=0)), 1), dtype=x.dtype).reshape(-1, 1, 1, 1)
+            sample = np.arange(max(int(counts.max(initial=0)), 1), dtype=x.dtype).reshape(
+                -1, 1, 1, 1
+            )
             share = 1 / np.maximum(counts, 1)
-            position = start + (bin_numbers(bins, axis).astype(x.dtype) + (sample + 0.5) * share) * pitch
+            position = (
+                start + (bin_numbers(bins, axis).astype(x.dtype) + (sample + 0.5) * share) * pitch
+            )
             kept = (sample < counts) & (position >= -1) & (position <= length)
             taps.append(_bin_taps(position, kept * share, length, (len(rois), *output_size)))
         self.sampler = Sampler(taps, x.shape[2:], images_of(rois).repeat(prod(output_size)), len(x))
@@ -68,7 +76,9 @@ def align_backward(grad: Array, x: Array, **arguments: Any) -> dict[str, Array]:
     bins, grad_rows = _AlignedBins(x, **arguments), to_rows(grad)
     gradients = {"x": from_rows(_without_spare_taps(bins.sampler).T @ grad_rows, x.shape[2:])}
     if "offset" in arguments:
-        by_position = bins.sampler.position_gradient(to_rows(x), grad_rows).reshape(2, len(grad), *grad.shape[2:])
+        by_position = bins.sampler.position_gradient(to_rows(x), grad_rows).reshape(
+            2, len(grad), *grad.shape[2:]
+        )
         gradients["offset"] = np.moveaxis((by_position * bins.reach)[::-1], 0, 1)
     return gradients
 
@@ -92,35 +102,59 @@ class _SensitiveBins:
         self.split = (len(x), classes, x.shape[1] // cells // classes, cells, *x.shape[2:])
         self.rows = np.moveaxis(x.reshape(self.split), 2, -1).reshape(-1, self.split[2])
         numbers = [bin_numbers(count, axis) for axis, count in enumerate(output_size)]
-        self.parts = tuple(i * parts // count for i, parts, count in zip(numbers, offset.shape[2:], output_size))
-        row, column = (i * groups // count for i, groups, count in zip(numbers, group_size, output_size))
+        self.parts = tuple(
+            i * parts // count for i, parts, count in zip(numbers, offset.shape[2:], output_size)
+        )
+        row, column = (
+            i * groups // count for i, groups, count in zip(numbers, group_size, output_size)
+        )
 
         taps, self.reach = [], []
-        sample = (np.arange(samples_per_part, dtype=x.dtype) / samples_per_part).reshape(-1, 1, 1, 1, 1)
+        sample = (np.arange(samples_per_part, dtype=x.dtype) / samples_per_part).reshape(
+            -1, 1, 1, 1, 1
+        )
         for axis, length in enumerate(x.shape[2:]):
             start, end = (round_half_away(corner[:, None]) for corner in corners(rois, axis))
             extent = np.maximum((end + 1 - start) * spatial_scale, 0.1)
             self.reach.append(gamma * extent)
-            start = start * spatial_scale - 0.5 + self.reach[axis] * offset[:, 1 - axis :: 2][(..., *self.parts)]
-            position = start + (numbers[axis].astype(x.dtype) + sample) * (extent / output_size[axis])
+            start = (
+                start * spatial_scale
+                - 0.5
+                + self.reach[axis] * offset[:, 1 - axis :: 2][(..., *self.parts)]
+            )
+            position = start + (numbers[axis].astype(x.dtype) + sample) * (
+                extent / output_size[axis]
+            )
             kept = ((position >= -0.5) & (position <= length - 0.5)).astype(x.dtype)
-            taps.append(_bin_taps(position, kept / np.maximum(kept.sum(axis=0), 1), length, self.shape))
+            taps.append(
+                _bin_taps(position, kept / np.maximum(kept.sum(axis=0), 1), length, self.shape)
+            )
         images = images_of(rois).reshape(-1, 1, 1, 1)
-        planes = (images * classes + np.arange(classes).reshape(-1, 1, 1)) * cells + row * group_size[1] + column
+        planes = (
+            (images * classes + np.arange(classes).reshape(-1, 1, 1)) * cells
+            + row * group_size[1]
+            + column
+        )
         self.sampler = Sampler(taps, x.shape[2:], planes.reshape(-1), len(x) * classes * cells)
 
 
 def sensitive(x: Array, **arguments: Any) -> Array:
     bins = _SensitiveBins(x, **arguments)
     boxes, classes, *size = bins.shape
-    return from_rows(bins.sampler.matrix() @ bins.rows, tuple(size)).reshape(boxes, classes * bins.split[2], *size)
+    return from_rows(bins.sampler.matrix() @ bins.rows, tuple(size)).reshape(
+        boxes, classes * bins.split[2], *size
+    )
 
 
 def sensitive_backward(grad: Array, x: Array, offset: Array, **arguments: Any) -> dict[str, Array]:
     bins = _SensitiveBins(x, offset=offset, **arguments)
     grad_rows = to_rows(grad.reshape(-1, bins.split[2], *grad.shape[2:]))
-    dx = (bins.sampler.matrix().T @ grad_rows).reshape(*bins.split[:2], *bins.split[3:], bins.split[2])
-    by_position = bins.sampler.position_gradient(bins.rows, grad_rows).reshape(2, *bins.shape) * bins.reach
+    dx = (bins.sampler.matrix().T @ grad_rows).reshape(
+        *bins.split[:2], *bins.split[3:], bins.split[2]
+    )
+    by_position = (
+        bins.sampler.position_gradient(bins.rows, grad_rows).reshape(2, *bins.shape) * bins.reach
+    )
     doffset = np.zeros(offset.shape, x.dtype)
     parts: Any = (..., *bins.parts)
     for axis in range(2):

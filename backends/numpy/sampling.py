@@ -40,7 +40,9 @@ class Taps:
         return Taps(index, self.weight * inside, self.slope, (*self.gains, inside))
 
     def repeat_edge(self, length: int) -> "Taps":
-        return replace(self, index=self.index.clip(self.index.dtype.type(0), self.index.dtype.type(length - 1)))
+        return replace(
+            self, index=self.index.clip(self.index.dtype.type(0), self.index.dtype.type(length - 1))
+        )
 
 
 def _split(position: Array) -> tuple[Array, Array]:
@@ -70,7 +72,9 @@ def linear_taps(position: Array) -> Taps:
 def cubic_taps(position: Array) -> Taps:
     whole, fraction = _split(position)
     # Rows are the four taps; columns are the coefficients of 1, t, t^2 and t^3 for A = -0.75.
-    basis = np.array([[0, -3, 6, -3], [4, 0, -9, 5], [0, 3, 6, -5], [0, 0, -3, 3]], fraction.dtype) / 4
+    basis = (
+        np.array([[0, -3, 6, -3], [4, 0, -9, 5], [0, 3, 6, -5], [0, 0, -3, 3]], fraction.dtype) / 4
+    )
     powers = np.stack([np.ones_like(fraction), fraction, fraction**2, fraction**3])
     slope = (basis[:, 1:] * np.arange(1, 4, dtype=fraction.dtype)) @ powers[:3]
     return Taps(whole + np.arange(-1, 3)[:, None], basis @ powers, slope)
@@ -89,16 +93,26 @@ class Sampler:
     """Samples a stack of `images` planes; `image` says which plane each sample reads."""
 
     def __init__(self, taps: Sequence[Taps], size: Sizes, image: Array, images: int) -> None:
-        self._taps, self._width, per_sample = taps, images * prod(size), prod(len(along.index) for along in taps)
+        self._taps, self._width, per_sample = (
+            taps,
+            images * prod(size),
+            prod(len(along.index) for along in taps),
+        )
         kind: Any = np.int32 if max(self._width, len(image) * per_sample) < 2**31 else np.int64
-        parts = [along.index.astype(kind, copy=False) * prod(size[axis + 1 :]) for axis, along in enumerate(taps)]
+        parts = [
+            along.index.astype(kind, copy=False) * prod(size[axis + 1 :])
+            for axis, along in enumerate(taps)
+        ]
         parts[0] += image.astype(kind, copy=False) * prod(size)
         self._pixels = _for_every_tap(np.add, parts)
         self._row_starts = np.arange(0, self._pixels.size + 1, per_sample, dtype=kind)
 
     def matrix(self, scale: Array | None = None, slope_axis: int | None = None) -> Any:
         """Maps pixel rows to samples or, with `slope_axis`, to their slopes along that axis."""
-        parts = [along.slopes if axis == slope_axis else along.weight for axis, along in enumerate(self._taps)]
+        parts = [
+            along.slopes if axis == slope_axis else along.weight
+            for axis, along in enumerate(self._taps)
+        ]
         if scale is not None:
             parts[0] = parts[0] * scale
         entries = _for_every_tap(np.multiply, parts), self._pixels, self._row_starts
@@ -106,7 +120,12 @@ class Sampler:
 
     def position_gradient(self, rows: Array, grad_rows: Array) -> Array:
         """The gradient by each sample's position, with shape (axes, samples)."""
-        return np.stack([row_dots(self.matrix(slope_axis=axis) @ rows, grad_rows) for axis in range(len(self._taps))])
+        return np.stack(
+            [
+                row_dots(self.matrix(slope_axis=axis) @ rows, grad_rows)
+                for axis in range(len(self._taps))
+            ]
+        )
 
 
 def row_dots(first: Array, second: Array) -> Array:

@@ -34,7 +34,9 @@ def conv_backward(
     by_filtered = grad.reshape(-1, evaluation.shape[1]) @ evaluation.T
     by_filtered = by_filtered.reshape(*grad.shape[:2], bandwidth**2, len(points))
     return {
-        "x": (np.einsum("nohp,ocp->nch", by_filtered, weight, optimize=True) @ analysis.T).reshape(x.shape),
+        "x": (np.einsum("nohp,ocp->nch", by_filtered, weight, optimize=True) @ analysis.T).reshape(
+            x.shape
+        ),
         "weight": np.einsum("nohp,nch->ocp", by_filtered, _spectrum(x, analysis), optimize=True),
         "bias": bias_gradient(grad),
     }

@@ -10,7 +10,12 @@ from convspec.backends.define import Function, define
 
 
 def define_widened(implementations: Mapping[str, Any]) -> dict[str, Function]:
-    return define({name: (partial(_widened, f), partial(_widened, b)) for name, (f, b) in implementations.items()})
+    return define(
+        {
+            name: (partial(_widened, f), partial(_widened, b))
+            for name, (f, b) in implementations.items()
+        }
+    )
 
 
 def _is_float(value: Any) -> bool:
@@ -23,7 +28,10 @@ def _widened(implementation: Function, **arguments: Any) -> Any:
         raise TypeError("expected floating-point NumPy arrays")
     working = np.float64 if dtype == np.float64 else np.float32
     results = implementation(
-        **{key: value.astype(working, copy=False) if _is_float(value) else value for key, value in arguments.items()}
+        **{
+            key: value.astype(working, copy=False) if _is_float(value) else value
+            for key, value in arguments.items()
+        }
     )
 
     def narrow(result: Any) -> Any:
@@ -31,5 +39,7 @@ def _widened(implementation: Function, **arguments: Any) -> Any:
 
     with np.errstate(over="ignore"):
         if isinstance(results, dict):
-            return {key: narrow(value) for key, value in results.items() if arguments[key] is not None}
+            return {
+                key: narrow(value) for key, value in results.items() if arguments[key] is not None
+            }
         return tuple(map(narrow, results)) if isinstance(results, tuple) else narrow(results)

@@ -12,7 +12,11 @@ _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def crop(x: Array, before: Sizes, after: Sizes) -> Array:
-    return x[tuple(slice(p, length - e) for p, e, length in zip((0, 0, *before), (0, 0, *after), x.shape))]
+    return x[
+        tuple(
+            slice(p, length - e) for p, e, length in zip((0, 0, *before), (0, 0, *after), x.shape)
+        )
+    ]
 
 
 def pad(x: Array, before: Sizes, after: Sizes, mode: str = "zeros") -> Array:
@@ -39,7 +43,11 @@ def pad_adjoint(padded: Array, before: Sizes, after: Sizes, mode: str) -> Array:
 
 def windows(x: Array, kernel: Sizes, counts: Sizes, stride: Sizes, dilation: Sizes) -> Array:
     """A view of shape (N, C, *kernel, *counts)."""
-    steps = [step * factor for factors in (dilation, stride) for step, factor in zip(x.strides[2:], factors)]
+    steps = [
+        step * factor
+        for factors in (dilation, stride)
+        for step, factor in zip(x.strides[2:], factors)
+    ]
     return as_strided(x, x.shape[:2] + kernel + counts, (*x.strides[:2], *steps))
 
 

@@ -38,13 +38,26 @@ def _conv(
 ) -> Tensor:
     pads = padding + padding_end
     if padding_mode != "zeros":
-        x = run_node("Pad", x, np.array((0, 0, *padding, 0, 0, *padding_end)), mode=_PADDING_MODES[padding_mode])
+        x = run_node(
+            "Pad",
+            x,
+            np.array((0, 0, *padding, 0, 0, *padding_end)),
+            mode=_PADDING_MODES[padding_mode],
+        )
         pads = (0,) * len(pads)
-    return run_node("Conv", x, weight, bias, strides=stride, pads=pads, dilations=dilation, group=groups)
+    return run_node(
+        "Conv", x, weight, bias, strides=stride, pads=pads, dilations=dilation, group=groups
+    )
 
 
 def causal_conv1d(
-    x: Tensor, weight: Tensor, *, bias: Tensor | None, state: Tensor | None, dilation: Sizes, groups: int
+    x: Tensor,
+    weight: Tensor,
+    *,
+    bias: Tensor | None,
+    state: Tensor | None,
+    dilation: Sizes,
+    groups: int,
 ) -> Tensor:
     past = (weight.shape[2] - 1) * dilation[0] if state is None else 0
     signal = x if state is None else run_node("Concat", state, x, axis=2)
@@ -63,22 +76,43 @@ def _conv_transpose(
     dilation: Sizes,
     groups: int,
 ) -> Tensor:
-    geometry: dict[str, Any] = {"strides": stride, "pads": padding + padding_end, "dilations": dilation}
-    return run_node("ConvTranspose", x, weight, bias, output_padding=output_padding, group=groups, **geometry)
+    geometry: dict[str, Any] = {
+        "strides": stride,
+        "pads": padding + padding_end,
+        "dilations": dilation,
+    }
+    return run_node(
+        "ConvTranspose", x, weight, bias, output_padding=output_padding, group=groups, **geometry
+    )
 
 
 def _affine_grid(theta: Tensor, *, size: Sizes, align_corners: bool) -> Tensor:
-    return run_node("AffineGrid", theta, np.array((len(theta), 1, *size)), align_corners=int(align_corners))
+    return run_node(
+        "AffineGrid", theta, np.array((len(theta), 1, *size)), align_corners=int(align_corners)
+    )
 
 
-def _grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+def _grid_sample(
+    x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool
+) -> Tensor:
     mode = mode.removeprefix("bi")
-    return run_node("GridSample", x, grid, mode=mode, padding_mode=padding_mode, align_corners=int(align_corners))
+    return run_node(
+        "GridSample",
+        x,
+        grid,
+        mode=mode,
+        padding_mode=padding_mode,
+        align_corners=int(align_corners),
+    )
 
 
 def _resize(x: Tensor, *, size: Sizes, mode: str, coordinates: str) -> Tensor:
     rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
-    options: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    options: dict[str, Any] = {
+        "mode": mode,
+        "coordinate_transformation_mode": coordinates,
+        "nearest_mode": rounding,
+    }
     return run_node("Resize", x, None, None, np.array(x.shape[:2] + size), **options)
 
 
@@ -92,7 +126,13 @@ def _plane_starts(shape: Sizes) -> Tensor:
 
 
 def _max_pool(
-    x: Tensor, *, kernel_size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+    x: Tensor,
+    *,
+    kernel_size: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
 ) -> tuple[Tensor, Tensor]:
     geometry: dict[str, Any] = {
         "kernel_shape": kernel_size,
@@ -128,11 +168,27 @@ def deform_conv2d(
     offset_groups: int,
 ) -> Tensor:
     geometry: dict[str, Any] = {"strides": stride, "pads": padding * 2, "dilations": dilation}
-    return run_node("DeformConv", x, weight, offset, bias, mask, group=groups, offset_group=offset_groups, **geometry)
+    return run_node(
+        "DeformConv",
+        x,
+        weight,
+        offset,
+        bias,
+        mask,
+        group=groups,
+        offset_group=offset_groups,
+        **geometry,
+    )
 
 
 def roi_align(
-    x: Tensor, rois: Tensor, *, output_size: Sizes, spatial_scale: float, sampling_ratio: int, aligned: bool
+    x: Tensor,
+    rois: Tensor,
+    *,
+    output_size: Sizes,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
 ) -> Tensor:
     if x.dtype == np.float64 and float(np.float32(spatial_scale)) != spatial_scale:
         raise NotImplementedError("ONNX stores spatial_scale in float32")

@@ -28,15 +28,22 @@ _providers = [_CPU]
 
 def use_provider(name: str) -> None:
     """`cuda` or `CUDAExecutionProvider`, in any letter case."""
-    available = {full.removesuffix("ExecutionProvider").lower(): full for full in runtime.get_available_providers()}
+    available = {
+        full.removesuffix("ExecutionProvider").lower(): full
+        for full in runtime.get_available_providers()
+    }
     if (short := name.lower().removesuffix("executionprovider")) not in available:
-        raise ConvspecError(f"this ONNX Runtime has no provider {name!r}. {suggest(short, available)}")
+        raise ConvspecError(
+            f"this ONNX Runtime has no provider {name!r}. {suggest(short, available)}"
+        )
     _providers[:] = [available[short]]
     _session.cache_clear()
 
 
 @lru_cache(maxsize=16)
-def _session(op: str, dtypes: tuple[Any, ...], outputs: int, attributes: tuple[tuple[str, Any], ...]) -> Any:
+def _session(
+    op: str, dtypes: tuple[Any, ...], outputs: int, attributes: tuple[tuple[str, Any], ...]
+) -> Any:
     names = [f"input{number}" if dtype is not None else "" for number, dtype in enumerate(dtypes)]
     results = [f"output{number}" for number in range(outputs)]
     inputs = [
@@ -45,17 +52,25 @@ def _session(op: str, dtypes: tuple[Any, ...], outputs: int, attributes: tuple[t
         if name
     ]
     node = helper.make_node(op, names, results, **dict(attributes))
-    graph = helper.make_graph([node], op, inputs, [helper.make_empty_tensor_value_info(name) for name in results])
+    graph = helper.make_graph(
+        [node], op, inputs, [helper.make_empty_tensor_value_info(name) for name in results]
+    )
     model = helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", _OLDER_OPSETS.get(op, _OPSET))], ir_version=_IR_VERSION
+        graph,
+        opset_imports=[helper.make_opsetid("", _OLDER_OPSETS.get(op, _OPSET))],
+        ir_version=_IR_VERSION,
     )
     options = runtime.SessionOptions()
     options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "0").partition(",")[0])
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Otherwise the CPU would answer for a provider that lacks the operator.
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(_providers != [_CPU])))
+    options.add_session_config_entry(
+        "session.disable_cpu_ep_fallback", str(int(_providers != [_CPU]))
+    )
     try:
-        return runtime.InferenceSession(model.SerializeToString(), options, _providers, enable_fallback=False)
+        return runtime.InferenceSession(
+            model.SerializeToString(), options, _providers, enable_fallback=False
+        )
     except Exception as error:
         if "NOT_IMPLEMENTED" in str(error) or "fallback to CPU EP" in str(error):
             raise NotImplementedError(f"{_providers[0]} has no {op} in {dtypes[0]}") from error
@@ -64,6 +79,13 @@ def _session(op: str, dtypes: tuple[Any, ...], outputs: int, attributes: tuple[t
 
 def run_node(op: str, *inputs: Array | None, outputs: int = 1, **attributes: Any) -> Any:
     """An absent input is None."""
-    session = _session(op, tuple(None if a is None else a.dtype for a in inputs), outputs, tuple(attributes.items()))
-    results = session.run(None, {f"input{n}": np.ascontiguousarray(a) for n, a in enumerate(inputs) if a is not None})
+    session = _session(
+        op,
+        tuple(None if a is None else a.dtype for a in inputs),
+        outputs,
+        tuple(attributes.items()),
+    )
+    results = session.run(
+        None, {f"input{n}": np.ascontiguousarray(a) for n, a in enumerate(inputs) if a is not None}
+    )
     return results[0] if outputs == 1 else results

@@ -21,7 +21,8 @@ LOW_PRECISION = {
     **dict.fromkeys(["conv", "causal_conv1d", "conv_transpose", "max_pool"], ("sums",)),
     "affine_grid": ("positions",),
     **dict.fromkeys(
-        ["grid_sample", "deform_conv2d", "resize", "roi_align", "roi_pool", "ps_roi_pool"], ("positions", "sums")
+        ["grid_sample", "deform_conv2d", "resize", "roi_align", "roi_pool", "ps_roi_pool"],
+        ("positions", "sums"),
     ),
 }
 
@@ -59,7 +60,10 @@ def _conv(
     groups: int = 1,
     padding_mode: str = "zeros",
 ) -> Tensor:
-    before, after = _per_axis(padding, x), _per_axis(padding if padding_end is None else padding_end, x)
+    before, after = (
+        _per_axis(padding, x),
+        _per_axis(padding if padding_end is None else padding_end, x),
+    )
     if padding_mode != "zeros" or before != after:
         amounts = [amount for pair in zip(before[::-1], after[::-1]) for amount in pair]
         x, padding = F.pad(x, amounts, "constant" if padding_mode == "zeros" else padding_mode), 0
@@ -70,7 +74,13 @@ conv1d, conv2d, conv3d = (partial(_conv, native) for native in (F.conv1d, F.conv
 
 
 def causal_conv1d(
-    x: Tensor, weight: Tensor, *, bias: Tensor = None, state: Tensor = None, dilation: int | Sizes = 1, groups: int = 1
+    x: Tensor,
+    weight: Tensor,
+    *,
+    bias: Tensor = None,
+    state: Tensor = None,
+    dilation: int | Sizes = 1,
+    groups: int = 1,
 ) -> Tensor:
     past = (weight.shape[2] - 1) * _per_axis(dilation, x)[0]
     signal = F.pad(x, (past, 0)) if state is None else torch.cat([state, x], dim=2)
@@ -90,14 +100,26 @@ def _conv_transpose(
     dilation: int | Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    before, after = _per_axis(padding, x), _per_axis(padding if padding_end is None else padding_end, x)
+    before, after = (
+        _per_axis(padding, x),
+        _per_axis(padding if padding_end is None else padding_end, x),
+    )
     both = tuple(map(min, before, after))
     y = native(x, weight, bias, stride, both, output_padding, groups, dilation)
-    return y[(..., *(slice(p - q, size - e + q) for p, e, q, size in zip(before, after, both, y.shape[2:])))]
+    return y[
+        (
+            ...,
+            *(
+                slice(p - q, size - e + q)
+                for p, e, q, size in zip(before, after, both, y.shape[2:])
+            ),
+        )
+    ]
 
 
 conv_transpose1d, conv_transpose2d, conv_transpose3d = (
-    partial(_conv_transpose, native) for native in (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
+    partial(_conv_transpose, native)
+    for native in (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
 )
 
 
@@ -106,7 +128,12 @@ def _affine_grid(theta: Tensor, *, size: Sizes, align_corners: bool = False) -> 
 
 
 def _grid_sample(
-    x: Tensor, grid: Tensor, *, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = False
+    x: Tensor,
+    grid: Tensor,
+    *,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
 ) -> Tensor:
     return F.grid_sample(x, grid, mode, padding_mode, align_corners)
 
@@ -129,7 +156,9 @@ def deform_conv2d(
     offset_groups: int = 1,
 ) -> Tensor:
     # torchvision reads both group counts from the shapes.
-    return _declining(torchvision.ops.deform_conv2d, x, offset, weight, bias, stride, padding, dilation, mask)
+    return _declining(
+        torchvision.ops.deform_conv2d, x, offset, weight, bias, stride, padding, dilation, mask
+    )
 
 
 def roi_align(
@@ -141,7 +170,9 @@ def roi_align(
     sampling_ratio: int = 0,
     aligned: bool = False,
 ) -> Tensor:
-    return _declining(torchvision.ops.roi_align, x, rois, output_size, spatial_scale, sampling_ratio, aligned)
+    return _declining(
+        torchvision.ops.roi_align, x, rois, output_size, spatial_scale, sampling_ratio, aligned
+    )
 
 
 def _max_pool(
@@ -154,7 +185,9 @@ def _max_pool(
     dilation: int | Sizes = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    return native(x, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode, return_indices=True)
+    return native(
+        x, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode, return_indices=True
+    )
 
 
 max_pool1d, max_pool2d, max_pool3d = (
@@ -166,16 +199,29 @@ def roi_pool(x: Tensor, rois: Tensor, *, output_size: Sizes, spatial_scale: floa
     return _declining(torchvision.ops.roi_pool, x, rois, output_size, spatial_scale)
 
 
-def ps_roi_pool(x: Tensor, rois: Tensor, *, output_size: Sizes, spatial_scale: float = 1.0) -> Tensor:
+def ps_roi_pool(
+    x: Tensor, rois: Tensor, *, output_size: Sizes, spatial_scale: float = 1.0
+) -> Tensor:
     return _declining(torchvision.ops.ps_roi_pool, x, rois, output_size, spatial_scale)
 
 
-def _resize(x: Tensor, *, size: Sizes, mode: str = "linear", coordinates: str = "half_pixel") -> Tensor:
+def _resize(
+    x: Tensor, *, size: Sizes, mode: str = "linear", coordinates: str = "half_pixel"
+) -> Tensor:
     if mode == "nearest" and coordinates != "align_corners":
-        return F.interpolate(x, size, mode="nearest" if coordinates == "asymmetric" else "nearest-exact")
-    native = {("linear", 3): "linear", ("linear", 4): "bilinear", ("linear", 5): "trilinear", ("cubic", 4): "bicubic"}
+        return F.interpolate(
+            x, size, mode="nearest" if coordinates == "asymmetric" else "nearest-exact"
+        )
+    native = {
+        ("linear", 3): "linear",
+        ("linear", 4): "bilinear",
+        ("linear", 5): "trilinear",
+        ("cubic", 4): "bicubic",
+    }
     if (mode, x.ndim) in native and coordinates != "asymmetric":
-        return F.interpolate(x, size, mode=native[mode, x.ndim], align_corners=coordinates == "align_corners")
+        return F.interpolate(
+            x, size, mode=native[mode, x.ndim], align_corners=coordinates == "align_corners"
+        )
     return composed.resize_by_taps(x, size, mode, coordinates)
 
 

@@ -24,7 +24,9 @@ def widened(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @wraps(function)
     def wrapper(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return function(widen(x), *map(widen, args), **{key: widen(value) for key, value in kwargs.items()}).to(x.dtype)
+        return function(
+            widen(x), *map(widen, args), **{key: widen(value) for key, value in kwargs.items()}
+        ).to(x.dtype)
 
     return wrapper
 
@@ -35,8 +37,13 @@ def count_to(stop: int, like: Tensor) -> Tensor:
 
 def sample_pixels(x: Tensor, rows: Tensor, columns: Tensor, padding_mode: str) -> Tensor:
     """Bilinear samples of (N, C, H, W) at positions in pixels, shaped (N, h, w)."""
-    grid = [(2 * at + 1) / length - 1 for at, length in zip(torch.broadcast_tensors(columns, rows), x.shape[:1:-1])]
-    return F.grid_sample(x, torch.stack(grid, dim=-1), "bilinear", padding_mode, align_corners=False)
+    grid = [
+        (2 * at + 1) / length - 1
+        for at, length in zip(torch.broadcast_tensors(columns, rows), x.shape[:1:-1])
+    ]
+    return F.grid_sample(
+        x, torch.stack(grid, dim=-1), "bilinear", padding_mode, align_corners=False
+    )
 
 
 @widened
@@ -50,7 +57,9 @@ def spatial_transform2d(
     align_corners: bool = False,
 ) -> Tensor:
     # Broadcasting, because affine_grid's matrix product may round the coordinates to TF32.
-    rows, columns = ((2 * count_to(length, x) + 1 - length) / max(length - align_corners, 1) for length in size)
+    rows, columns = (
+        (2 * count_to(length, x) + 1 - length) / max(length - align_corners, 1) for length in size
+    )
     by_column, by_row, shift = theta[:, None, None].unbind(-1)
     grid = by_column * columns[:, None] + by_row * rows[:, None, None] + shift
     return F.grid_sample(x, grid, mode, padding_mode, align_corners)
@@ -66,12 +75,19 @@ def deform_resample2d(x: Tensor, offset: Tensor) -> Tensor:
 
 @widened
 def irregular_conv2d(
-    x: Tensor, positions: Tensor, weight: Tensor, *, bias: Tensor = None, stride: Sizes = (1, 1), groups: int = 1
+    x: Tensor,
+    positions: Tensor,
+    weight: Tensor,
+    *,
+    bias: Tensor = None,
+    stride: Sizes = (1, 1),
+    groups: int = 1,
 ) -> Tensor:
     rows, columns = (count_to(length, x)[::step] for length, step in zip(x.shape[2:], stride))
     down, right = positions[..., None, None].unbind(2)
     at_rows, at_columns = (
-        part.flatten(1, 2) for part in torch.broadcast_tensors(down + rows[:, None], right + columns)
+        part.flatten(1, 2)
+        for part in torch.broadcast_tensors(down + rows[:, None], right + columns)
     )
     # Each channel has its own grid and the batch shares it, so the two axes swap roles.
     samples = sample_pixels(x.transpose(0, 1), at_rows, at_columns, "zeros").transpose(0, 1)
@@ -91,12 +107,17 @@ def resize_by_taps(x: Tensor, size: Sizes, mode: str, coordinates: str) -> Tenso
     for axis, (length, target) in sorted(
         enumerate(zip(x.shape[2:], size), 2), key=lambda item: item[1][1] / item[1][0]
     ):
-        step, shift, divisor = (nearest_map if mode == "nearest" else resize_map)(length, target, coordinates)
+        step, shift, divisor = (nearest_map if mode == "nearest" else resize_map)(
+            length, target, coordinates
+        )
         scaled = torch.arange(target, device=x.device) * step + shift
         t = (scaled % divisor).to(x.dtype).reshape((-1,) + (1,) * (x.ndim - 1 - axis)) / divisor
         weights = _cubic_weights(t) if mode == "cubic" else [1 - t, t] if mode == "linear" else [1]
         first = scaled // divisor - int(mode == "cubic")
-        x = sum(x.index_select(axis, (first + k).clamp(0, length - 1)) * weight for k, weight in enumerate(weights))
+        x = sum(
+            x.index_select(axis, (first + k).clamp(0, length - 1)) * weight
+            for k, weight in enumerate(weights)
+        )
     return x
 
 
@@ -113,7 +134,9 @@ def graph_conv(
 ) -> Tensor:
     sources, targets = edge_index
     weights = x.new_ones(len(sources)) if edge_weight is None else edge_weight
-    added = x.new_full((len(x),), add_self_loops * (1 + improved)).index_fill(0, sources[sources == targets], 0)
+    added = x.new_full((len(x),), add_self_loops * (1 + improved)).index_fill(
+        0, sources[sources == targets], 0
+    )
     degree = added.index_add(0, targets, weights)
     scale = degree.where(degree > 0, torch.inf).rsqrt()[:, None]
     mixed = x @ weight * scale
@@ -126,9 +149,13 @@ def spherical_conv(
     x: Tensor, points: Tensor, weight: Tensor, *, bias: Tensor = None, bandwidth: int | None = None
 ) -> Tensor:
     bandwidth = bandwidth or x.shape[2] // 2
-    grid, areas, rotations = map(x.new_tensor, (*sphere.input_grid(x.shape[2]), sphere.rotations(bandwidth)))
+    grid, areas, rotations = map(
+        x.new_tensor, (*sphere.input_grid(x.shape[2]), sphere.rotations(bandwidth))
+    )
     spectrum = x.flatten(2) @ (torch.stack(list(sphere.harmonics(grid, bandwidth))) * areas).T
     rotated = (rotations[..., None] * sphere.directions(torch, *points.T)).sum(2)
     filtered = torch.einsum("nch,ocp->nohp", spectrum, weight)
-    y = torch.einsum("nohp,hrp->nor", filtered, torch.stack(list(sphere.harmonics(rotated, bandwidth))))
+    y = torch.einsum(
+        "nohp,hrp->nor", filtered, torch.stack(list(sphere.harmonics(rotated, bandwidth)))
+    )
     return (y if bias is None else y + bias[:, None]).unflatten(2, (2 * bandwidth,) * 3)

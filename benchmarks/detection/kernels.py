@@ -57,10 +57,21 @@ class Kernel:
 
         def call(snippet: str, arguments: dict[str, Any]) -> Any:
             is_backward = "grad" in arguments
-            shapes = {k: v.shape for k, v in arguments.items() if k in operator.spec.inputs and v is not None}
-            scope = operator.bind(shapes, {key: arguments[key] for key in operator.spec.attributes}).values | arguments
+            shapes = {
+                k: v.shape
+                for k, v in arguments.items()
+                if k in operator.spec.inputs and v is not None
+            }
+            scope = (
+                operator.bind(
+                    shapes, {key: arguments[key] for key in operator.spec.attributes}
+                ).values
+                | arguments
+            )
             scope |= vars(parts) | {"np": np, "scipy": scipy, "right": right, "memo": memo}
-            scope["run"] = lambda **changes: forward(**{k: scope[k] for k in arguments if k != "grad"} | changes)
+            scope["run"] = lambda **changes: forward(
+                **{k: scope[k] for k in arguments if k != "grad"} | changes
+            )
             scope["back"] = lambda **changes: backward(**{k: scope[k] for k in arguments} | changes)
             applies = (is_backward or "grad" not in self.when) and eval(self.when, scope)
             exec(self.arguments if applies else "", scope)
@@ -71,7 +82,9 @@ class Kernel:
             return tuple(scope[name] for name in names) if len(names) > 1 else scope[names[0]]
 
         def function(snippet: str, positional: tuple[str, ...]) -> Any:
-            return lambda *tensors, **keywords: call(snippet, dict(zip(positional, tensors)) | keywords)
+            return lambda *tensors, **keywords: call(
+                snippet, dict(zip(positional, tensors)) | keywords
+            )
 
         return {
             "DTYPES": [self.dtype],

@@ -15,14 +15,20 @@ from kernels import Kernel
 
 import convspec.backends.numpy as right
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.generation.builder import small
+from convspec.conformance.generation.random_cases import small_recipe
 from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import PRECISIONS
 
 _PACKAGE = right.__name__
 _PLUMBING = ("__init__", "widening")
 _SWAPS: dict[Any, Any] = {
-    **{ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult, ast.BitAnd: ast.BitOr},
+    **{
+        ast.Add: ast.Sub,
+        ast.Sub: ast.Add,
+        ast.Mult: ast.Add,
+        ast.Div: ast.Mult,
+        ast.BitAnd: ast.BitOr,
+    },
     **{ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt},
     **{
         "floor": "trunc",
@@ -42,7 +48,12 @@ def _source(module: str) -> Path:
 def _mutations(tree: ast.AST) -> Iterator[tuple[ast.expr, str, Any]]:
     """A node, one of its fields, and that field's new value."""
     functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-    for node in (node for function in functions for statement in function.body for node in ast.walk(statement)):
+    for node in (
+        node
+        for function in functions
+        for statement in function.body
+        for node in ast.walk(statement)
+    ):
         match node:
             case ast.BinOp(op=op) if type(op) in _SWAPS:
                 yield node, "op", _SWAPS[type(op)]()
@@ -77,7 +88,7 @@ def _lines_run(operator: Operator) -> set[tuple[str, int]]:
         return None
 
     for seed in range(20):
-        if recipe := small(Domain.whole(operator), Random(seed)):
+        if recipe := small_recipe(Domain.whole(operator), Random(seed)):
             case = recipe.build(PRECISIONS["float32"])
             sys.settrace(trace)
             with suppress(ValueError):
@@ -93,7 +104,12 @@ def _described(module: str) -> list[tuple[int, str]]:
     for node, field, value in _mutations(ast.parse(_source(module).read_text())):
         before, old = ast.unparse(node), getattr(node, field)
         setattr(node, field, value)
-        described.append((node.lineno, f"{module}.py:{node.lineno}:{node.col_offset} {before} -> {ast.unparse(node)}"))
+        described.append(
+            (
+                node.lineno,
+                f"{module}.py:{node.lineno}:{node.col_offset} {before} -> {ast.unparse(node)}",
+            )
+        )
         setattr(node, field, old)
     return described
 

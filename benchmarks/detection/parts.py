@@ -42,7 +42,9 @@ def last(memo: dict[str, Any], key: object, value: Any) -> Any:
 
 
 def pixels(grid: Array, length: int, align_corners: bool) -> Array:
-    return np.asarray((grid + 1) / 2 * (length - 1) if align_corners else ((grid + 1) * length - 1) / 2)
+    return np.asarray(
+        (grid + 1) / 2 * (length - 1) if align_corners else ((grid + 1) * length - 1) / 2
+    )
 
 
 def bin_centres(rois: Array, axis: int, output_size: Sizes, scale: float, aligned: bool) -> Array:
@@ -58,7 +60,8 @@ def with_padding(x: Array, before: Sizes, after: Sizes, mode: str) -> Array:
 
 def with_holes(weight: Array, dilation: Sizes) -> Array:
     spread = np.zeros(
-        weight.shape[:2] + tuple((k - 1) * d + 1 for k, d in zip(weight.shape[2:], dilation)), weight.dtype
+        weight.shape[:2] + tuple((k - 1) * d + 1 for k, d in zip(weight.shape[2:], dilation)),
+        weight.dtype,
     )
     spread[(slice(None), slice(None), *(slice(None, None, d) for d in dilation))] = weight
     return spread

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from convspec.conformance.cases.case import GRAD, Case
-from convspec.conformance.judging.runner import Subject
+from convspec.conformance.cases.case import Case
+from convspec.conformance.judging.requests import request_for
+from convspec.conformance.judging.runner import Runner
+from convspec.conformance.worker.protocol import Passes
+from convspec.spec.arguments import GRAD
 from convspec.spec.model.catalog import operator_named
 from convspec.spec.numerics.precision import PRECISIONS, Array
 
@@ -30,19 +33,23 @@ class PeerCase:
         """Raises ArgumentError if the spec does not allow it."""
         shapes = {name: tensor.shape for name, tensor in self.tensors.items() if name != GRAD}
         call = operator_named(self.op).bind(shapes, self.attributes)
-        # The peer judges it, so the spec is not evaluated.
         return Case(
-            call, PRECISIONS["float32"], self.tensors, dict.fromkeys(self.tensors, self.layout), demand="survive"
+            call,
+            PRECISIONS["float32"],
+            self.tensors,
+            dict.fromkeys(self.tensors, self.layout),
         )
 
-    def passes(self, subject: Subject) -> bool:
+    def passes(self, runner: Runner) -> bool:
         case = self.as_case()
-        if not subject.domains[self.op].admits(case.call):
+        if not runner.backend.domains[self.op].admits(case.call):
             return True
         first_output = case.call.operator.family.differentiated
         for is_backward, wanted in ((False, {first_output: self.output}), (True, self.gradients)):
             if wanted:
-                reply = subject.worker.call(subject.request(case, case.differentiable if is_backward else ()))
+                passes: Passes = "backward" if is_backward else "forward"
+                request = request_for(runner.backend, case, passes, is_blind=True)
+                reply = runner.worker.call(request)
                 arrays = reply.gradients if is_backward else reply.outputs or {}
                 # PyTorch's gradcheck allows a relative error of 1e-3.
                 rtol = max(self.rtol, 1e-3 * is_backward)

@@ -54,13 +54,28 @@ def _translated(info: Any, name: str, sample: Any) -> Iterator[PeerCase]:
         else sample.input.ndim - 2
     )
     operator = built_in().get(family) or built_in()[f"{family}{rank}d"]
-    tensors = {key: t for key, t in zip(operator.spec.inputs, (sample.input, *sample.args)) if torch.is_tensor(t)}
-    leaves = {key: tensor.requires_grad_() for key, tensor in tensors.items() if tensor.is_floating_point()}
+    tensors = {
+        key: t
+        for key, t in zip(operator.spec.inputs, (sample.input, *sample.args))
+        if torch.is_tensor(t)
+    }
+    leaves = {
+        key: tensor.requires_grad_()
+        for key, tensor in tensors.items()
+        if tensor.is_floating_point()
+    }
     y = info(sample.input, *sample.args, **sample.kwargs)
     y = y[0] if isinstance(y, tuple) else y
     if not y.numel() or y.ndim not in (rank + 1, rank + 2):
         yield PeerCase(
-            name, operator.name, {}, {}, y.detach().numpy(), 0, 0, lacking="an empty tensor or more batch axes"
+            name,
+            operator.name,
+            {},
+            {},
+            y.detach().numpy(),
+            0,
+            0,
+            lacking="an empty tensor or more batch axes",
         )
         return
     grad = torch.randn_like(y)
@@ -68,14 +83,19 @@ def _translated(info: Any, name: str, sample: Any) -> Iterator[PeerCase]:
 
     def as_arrays(named: dict[str, Any]) -> dict[str, Any]:
         is_unbatched = y.ndim == rank + 1
-        batched = {k: t[None] if is_unbatched and k not in ("weight", "bias") else t for k, t in named.items()}
+        batched = {
+            k: t[None] if is_unbatched and k not in ("weight", "bias") else t
+            for k, t in named.items()
+        }
         return {key: tensor.detach().numpy() for key, tensor in batched.items()}
 
     values["size"] = values["output_size"] = tuple(y.shape[-rank:])
     _translate(name, values, sample, rank)
     attributes = {key: value for key, value in values.items() if key in operator.spec.attributes}
     output, scale = as_arrays({"y": y})["y"], values.get("scale_factor")
-    is_rescaled = scale and not (values.get("recompute_scale_factor") or values.get("align_corners"))
+    is_rescaled = scale and not (
+        values.get("recompute_scale_factor") or values.get("align_corners")
+    )
     is_inexact = is_rescaled and any(length * scale % 1 for length in sample.input.shape[2:])
     yield PeerCase(
         name,
@@ -98,7 +118,9 @@ def _translate(name: str, values: dict[str, Any], sample: Any, rank: int) -> Non
         )
     elif name == "interpolate":
         is_aligned, mode = values.get("align_corners"), values["mode"]
-        values["coordinates"] = "align_corners" if is_aligned else "asymmetric" if mode == "nearest" else "half_pixel"
+        values["coordinates"] = (
+            "align_corners" if is_aligned else "asymmetric" if mode == "nearest" else "half_pixel"
+        )
         values["mode"] = next(kind for kind in ("nearest", "linear", "cubic") if kind in mode)
     elif name == "pixel_shuffle":
         values["block_size"] = values["upscale_factor"]
@@ -106,5 +128,10 @@ def _translate(name: str, values: dict[str, Any], sample: Any, rank: int) -> Non
         values["stride"] = values.get("stride") or values["kernel_size"]
     elif isinstance(values.get("padding"), str):
         dilation = torch.tensor(values.get("dilation", 1)).expand(rank)
-        total = dilation * (torch.tensor(sample.args[0].shape[2:]) - 1) * (values["padding"] == "same")
-        values["padding"], values["padding_end"] = (total // 2).tolist(), (total - total // 2).tolist()
+        total = (
+            dilation * (torch.tensor(sample.args[0].shape[2:]) - 1) * (values["padding"] == "same")
+        )
+        values["padding"], values["padding_end"] = (
+            (total // 2).tolist(),
+            (total - total // 2).tolist(),
+        )

@@ -22,9 +22,9 @@ from threadpoolctl import threadpool_limits
 
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.generation.builder import small
 from convspec.conformance.generation.plan import planned
-from convspec.conformance.judging.runner import Subject
+from convspec.conformance.generation.random_cases import small_recipe
+from convspec.conformance.judging.runner import Runner
 from convspec.conformance.worker.worker import Worker
 from convspec.spec.errors import ArgumentError
 from convspec.spec.model.catalog import built_in
@@ -48,11 +48,11 @@ class Score:
 
 
 @contextmanager
-def loaded(kernel: Kernel) -> Iterator[Subject]:
+def loaded(kernel: Kernel) -> Iterator[Runner]:
     with tempfile.TemporaryDirectory() as folder:
         worker = Worker(kernel.write(Path(folder) / "kernel.py"), built_in(), _TIMEOUT)
         with closing(worker):
-            yield Subject(worker, built_in())
+            yield Runner.started(worker, built_in())
 
 
 @lru_cache(maxsize=5)
@@ -65,19 +65,19 @@ def default_cases(domain: Domain, dtype: str, seed: int) -> list[Case]:
 def subtle_mutants(op: str) -> Iterator[Kernel]:
     """Those that one small case does not expose. Most mutants fail on any input, which would flatter every suite."""
     operator = built_in()[op]
-    recipe = small(Domain.whole(operator), Random(0))
+    recipe = small_recipe(Domain.whole(operator), Random(0))
     assert recipe
     for mutant in mutants_of(operator)[:_MUTANTS_TRIED]:
-        with loaded(mutant) as subject:
-            if not subject.run(recipe.build(PRECISIONS["float32"])).failures:
+        with loaded(mutant) as runner:
+            if not runner.run(recipe.build(PRECISIONS["float32"])).failures:
                 yield mutant
 
 
-def differs_from_the_original(subject: Subject, kernel: Kernel, cases: Sequence[Case]) -> bool:
+def differs_from_the_original(runner: Runner, kernel: Kernel, cases: Sequence[Case]) -> bool:
     """By a plain comparison that knows nothing of the spec's bounds."""
     with loaded(Kernel("", kernel.op, "")) as original:
         for case in cases:
-            ours, theirs = (each.run(case).observed for each in (subject, original))
+            ours, theirs = (each.run(case).compared for each in (runner, original))
             for name, (_, values) in theirs.items():
                 atol = 1e-4 * np.abs(values).max(initial=0)
                 if name not in ours or not np.allclose(ours[name][1], values, 1e-4, atol):
@@ -85,23 +85,30 @@ def differs_from_the_original(subject: Subject, kernel: Kernel, cases: Sequence[
     return False
 
 
-def score(kernel: Kernel, seeds: range, peers: dict[str, list[PeerCase]], counts_all: bool = False) -> Score:
+def score(
+    kernel: Kernel, seeds: range, peers: dict[str, list[PeerCase]], counts_all: bool = False
+) -> Score:
     result = Score(kernel)
-    with loaded(kernel) as subject:
-        runs = [default_cases(subject.domains[kernel.op], kernel.dtype, seed) for seed in seeds]
+    with loaded(kernel) as runner:
+        runs = [
+            default_cases(runner.backend.domains[kernel.op], kernel.dtype, seed) for seed in seeds
+        ]
         for cases in runs:
             failing = list(
-                islice(filter(None, (subject.run(case).failures for case in cases)), 20 if counts_all else 1)
+                islice(
+                    filter(None, (runner.run(case).failures for case in cases)),
+                    20 if counts_all else 1,
+                )
             )
             result.failures.append(len(failing))
             result.kinds |= {failure.kind for failures in failing for failure in failures}
-            subject.worker.stop()
+            runner.worker.stop()
         if kernel.mutation and not any(result.failures):
-            result.changes_a_result = differs_from_the_original(subject, kernel, runs[0])
+            result.changes_a_result = differs_from_the_original(runner, kernel, runs[0])
         for peer, peer_cases in peers.items():
             if peer_cases and kernel.dtype == "float32":
-                result.peers[peer] = not all(case.passes(subject) for case in peer_cases)
-                subject.worker.stop()
+                result.peers[peer] = not all(case.passes(runner) for case in peer_cases)
+                runner.worker.stop()
     return result
 
 
@@ -112,7 +119,7 @@ def peer_suites() -> dict[str, dict[str, list[PeerCase]]]:
 
     suites: dict[str, dict[str, list[PeerCase]]] = defaultdict(lambda: defaultdict(list))
     with closing(Worker("numpy", built_in(), _TIMEOUT)) as worker:
-        right = Subject(worker, built_in())
+        right = Runner.started(worker, built_in())
         for peer, source in (("OpInfo", opinfo_cases), ("ONNX", onnx_cases)):
             cases, kept = list(source()), 0
             for case in cases:
@@ -135,23 +142,35 @@ def summarise(name: str, scores: Sequence[Score], verb: str) -> None:
         shared = [score for score in counted if peer in score.peers]
         ours = np.mean([bool(count) for score in shared for count in score.failures])
         theirs = sum(score.peers[peer] for score in shared)
-        print(f"  {peer} {verb} {theirs} of the {len(shared)} on its operators (convspec: {ours:.1%})")
+        print(
+            f"  {peer} {verb} {theirs} of the {len(shared)} on its operators (convspec: {ours:.1%})"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--op", action="append")
-    parser.add_argument("--set", action="append", help="faults, mutants, correct, fresh, or another YAML file here")
+    parser.add_argument(
+        "--set", action="append", help="faults, mutants, correct, fresh, or another YAML file here"
+    )
     parser.add_argument("--peers", action="store_true", help="needs torch, expecttest and onnx")
-    parser.add_argument("--count", action="store_true", help="count failing cases, up to 20, to show thin margins")
+    parser.add_argument(
+        "--count", action="store_true", help="count failing cases, up to 20, to show thin margins"
+    )
     options = parser.parse_args()
     suites, scores = peer_suites() if options.peers else {}, defaultdict(list)
     for op in options.op or built_in():
         for name in options.set or ("faults", "mutants", "correct", "fresh"):
-            kernels = islice(subtle_mutants(op), _MUTANTS_PER_OPERATOR) if name == "mutants" else listed(name)
+            kernels = (
+                islice(subtle_mutants(op), _MUTANTS_PER_OPERATOR)
+                if name == "mutants"
+                else listed(name)
+            )
             for kernel in (kernel for kernel in kernels if kernel.op == op):
-                result = score(kernel, range(1, options.seeds + 1), suites.get(op, {}), options.count)
+                result = score(
+                    kernel, range(1, options.seeds + 1), suites.get(op, {}), options.count
+                )
                 scores[name].append(result)
                 print(
                     name,

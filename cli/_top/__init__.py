@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from convspec.conformance.commands.fuzz import fuzz
     from convspec.conformance.commands.replay import replay
     from convspec.conformance.generation.strategies import cases
-    from convspec.conformance.report.merging import read_report
     from convspec.conformance.report.model import Report
+    from convspec.conformance.report.reading import read_report
     from convspec.spec.errors import ConvspecError
 
 __all__ = ["ConvspecError", "Report", "bench", "cases", "check", "fuzz", "read_report", "replay"]
@@ -19,7 +19,7 @@ _HOMES = {
     "bench": "conformance.commands.check",
     "check": "conformance.commands.check",
     "fuzz": "conformance.commands.fuzz",
-    "read_report": "conformance.report.merging",
+    "read_report": "conformance.report.reading",
     "replay": "conformance.commands.replay",
     "Report": "conformance.report.model",
     "cases": "conformance.generation.strategies",

@@ -1,4 +1,4 @@
-"""A test case, and what the spec expects of it."""
+"""A test case: the inputs of one call, and the ways in which it is to be made."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,27 +10,33 @@ import numpy as np
 
 from convspec.backends.layouts import CONTIGUOUS, feasible_layout
 from convspec.conformance.worker.protocol import Usage
-from convspec.spec.evaluation.evaluation import Evaluation, Expected
-from convspec.spec.language.expressions import Scope, TensorFacts
-from convspec.spec.model.operator import Call
+from convspec.spec.arguments import GRAD
+from convspec.spec.evaluation.data import broken_data_rules, check_data_rules
+from convspec.spec.evaluation.expected import Expected, Forward, evaluate
+from convspec.spec.language.values import Scope, TensorFacts
+from convspec.spec.model.call import Call
+from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import Array, Precision
 from convspec.spec.numerics.real import largest
 
-GRAD = "grad"
-"""The name under which the incoming gradient sits among a case's tensors."""
-
-
 Demand = Literal["conform", "exact", "refuse", "survive"]
-"""The backend must give the spec's results; do so at exact ties too; raise; or merely not crash or hang."""
+"""What the backend must do: give the spec's results; do so at exact ties too; raise; or merely not
+crash or hang."""
+
+# Two of a run's few hundred cases then share a digest less than once in ten million runs.
+DIGEST_BYTES = 5
 
 
 @dataclass(frozen=True)
 class Case:
+    """`outputs`, `grad` and `gradients` are pure functions of the fields, cached on first use."""
+
     call: Call
     precision: Precision
     tensors: Mapping[str, Array]
-    """The inputs that are present and the incoming gradient, in their storage dtype."""
-    wished_layouts: Mapping[str, str] = field(default_factory=dict)
+    """The inputs that are present and the incoming gradient, each in its own dtype."""
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    """Those that are asked for. `layout` gives the one that a tensor can have."""
     backward_first: bool = False
     """A backward function may not count on the forward call that usually comes just before it."""
     demand: Demand = "conform"
@@ -43,22 +49,22 @@ class Case:
     frozen: frozenset[str] = frozenset()
     """Under autodiff, a further call is made in which these inputs need no gradient."""
     usage: Usage | None = None
-    """A further way in which it is called, once the plain calls have passed."""
+    """A further way in which it is called, after the plain calls."""
     ignored: Array | None = None
     """Elements of the first output, and of any output shaped like it, that are left unjudged."""
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name}: {tensor.shape}" for name, tensor in self.inputs.items())
+        title = f"{self.operator.name} {self.precision.name} case"
+        return f"<{title}; {shapes}; {self.call.attributes}>"
+
+    @property
+    def operator(self) -> Operator:
+        return self.call.operator
 
     @property
     def is_judged(self) -> bool:
         return self.demand in ("conform", "exact")
-
-    def margin(self, name: str) -> float:
-        """What fills the memory around a tensor. A maximum may pass over NaN, but never over infinity."""
-        is_ordinal = name != GRAD and self.call.operator.spec.inputs[name].ordinal
-        return 0.0 if name in self.zero_margins else np.inf if is_ordinal else np.nan
-
-    def __repr__(self) -> str:
-        shapes = ", ".join(f"{name}: {tensor.shape}" for name, tensor in self.inputs.items())
-        return f"<{self.call.operator.name} {self.precision.name} case; {shapes}; {self.call.attributes}>"
 
     @property
     def inputs(self) -> dict[str, Array]:
@@ -66,20 +72,40 @@ class Case:
 
     @property
     def differentiable(self) -> tuple[str, ...]:
-        return tuple(name for name in self.call.operator.spec.gradients if name in self.call.given)
+        return differentiable_inputs(self.call)
 
     @property
     def trained(self) -> tuple[str, ...]:
         """The differentiable inputs that are not frozen, or all of them if none would be left."""
-        return tuple(name for name in self.differentiable if name not in self.frozen) or self.differentiable
+        trained = tuple(name for name in self.differentiable if name not in self.frozen)
+        return trained or self.differentiable
+
+    def layout(self, name: str) -> str:
+        return feasible_layout(self.tensors[name], self.layouts.get(name, CONTIGUOUS))
+
+    def margin(self, name: str) -> float:
+        """What fills the memory around a tensor."""
+        if name in self.zero_margins:
+            return 0.0
+        # A maximum may pass over NaN, but never over infinity.
+        return np.inf if self.operator.is_ordinal(name) else np.nan
 
     @cached_property
     def digest(self) -> str:
         """Tells it from the other cases of its operator and dtype."""
-        digest = blake2s(repr(sorted(self.call.variables.items())).encode(), digest_size=5)
+        variables = repr(sorted(self.call.variables.items()))
+        digest = blake2s(variables.encode(), digest_size=DIGEST_BYTES)
         for name, values in sorted(self.tensors.items()):
             digest.update(f"{name} {self.layout(name)}".encode() + values.tobytes())
         return digest.hexdigest()
+
+    @cached_property
+    def scope(self) -> Scope:
+        """What a known failure's condition sees."""
+        facts = {**self.call.tensor_facts, GRAD: TensorFacts(self.tensors[GRAD].shape)}
+        for name, values in self.tensors.items():
+            facts[name] = replace(facts[name], layout=self.layout(name), largest=largest(values))
+        return {**self.call.values, **facts, "dtype": self.precision.name}
 
     def unpoisoned(self) -> "Case":
         return replace(self, zero_margins=frozenset(self.tensors), has_zeroed_heap=True)
@@ -87,40 +113,45 @@ class Case:
     def with_tensor(self, name: str, values: Array) -> "Case":
         return replace(self, tensors={**self.tensors, name: values})
 
-    def layout(self, name: str) -> str:
-        return feasible_layout(self.tensors[name], self.wished_layouts.get(name, CONTIGUOUS))
+    def without_results(self) -> "Case":
+        """A copy to keep, without the cached expected values, which are large."""
+        return replace(self)
+
+    def broken_data_rules(self) -> list[str]:
+        return broken_data_rules(self.call, self.inputs, self.precision)
+
+    def check_data(self) -> None:
+        """Raises ArgumentError unless the tensors' contents obey the operator's data rules."""
+        check_data_rules(self.call, self.inputs, self.precision)
+
+    @property
+    def judged_precision(self) -> Precision:
+        return replace(self.precision, exact_ties=self.demand == "exact")
 
     @cached_property
-    def scope(self) -> Scope:
-        """What a known failure's condition sees."""
-        scope: Scope = self.call.scope | {"dtype": self.precision.name}
-        scope[GRAD] = TensorFacts(self.tensors[GRAD].shape)
-        for name, values in self.tensors.items():
-            scope[name] = replace(scope[name], layout=self.layout(name), largest=largest(values))
-        return scope
-
-    @cached_property
-    def evaluation(self) -> Evaluation:
-        return Evaluation(self.call, self.inputs, replace(self.precision, exact_ties=self.demand == "exact"))
+    def forward(self) -> Forward:
+        return evaluate(self.call, self.inputs, self.judged_precision)
 
     @cached_property
     def outputs(self) -> dict[str, Expected]:
-        outputs = dict(self.evaluation.outputs())
+        outputs = dict(self.forward.outputs)
         for name, expected in outputs.items():
             if self.ignored is not None and expected.bound.shape == self.ignored.shape:
-                outputs[name] = replace(expected, bound=np.where(self.ignored, np.inf, expected.bound))
+                bound = np.where(self.ignored, np.inf, expected.bound)
+                outputs[name] = replace(expected, bound=bound)
         return outputs
 
     @cached_property
     def grad(self) -> Array:
-        """The incoming gradient, zeroed where the output is not judged so that the rest still can be."""
+        """The incoming gradient, zeroed where the output is unjudged so that the rest is not."""
         grad = self.tensors[GRAD]
-        if not self.is_judged:
-            return grad
-        return np.where(
-            np.isinf(self.outputs[self.call.operator.family.differentiated].bound), grad.dtype.type(0), grad
-        )
+        is_unjudged = np.isinf(self.outputs[self.operator.family.differentiated].bound)
+        return np.where(is_unjudged, grad.dtype.type(0), grad)
 
     @cached_property
     def gradients(self) -> dict[str, Expected]:
-        return self.evaluation.gradients(self.grad)
+        return self.forward.gradients(self.grad)
+
+
+def differentiable_inputs(call: Call) -> tuple[str, ...]:
+    return tuple(name for name in call.operator.spec.gradients if name in call.given)

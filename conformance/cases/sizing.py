@@ -1,70 +1,117 @@
-"""Keeps cases cheap enough to judge."""
+"""Keeps cases cheap enough to judge. Sizes are in units of `cost`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.cases.solver import Slot, Wish, Wishes, declared, is_extent, slots, solve, wish_for
+from convspec.conformance.cases.solver import solve
+from convspec.conformance.cases.targets import Target, Targets
 from convspec.spec.errors import ConvspecError
-from convspec.spec.language.functions import components
-from convspec.spec.model.operator import Call
+from convspec.spec.model.call import Call
+from convspec.spec.model.variables import Component
+from convspec.spec.numerics.shapes import each_length
 
-# In units of `cost`.
-CEILING = 1_000_000
-_LIMIT = 20_000_000
+TERMS_PER_ELEMENT = 8
+"""BLAS sums most terms, so this many cost the spec about as much as one element of a tensor."""
+LARGEST_PLANNED_COST = 1_000_000
+"""A few tenths of a second, and a few hundred megabytes."""
+# The smallest case may cost this much, if SUPPORTS leaves nothing smaller: a few gigabytes.
+_LARGEST_LEAST_COST = 20_000_000
+# A size that a case is about may use up the budget by itself. This leaves room for a small kernel.
+_ROOM_BESIDE_A_KEPT_SIZE = 100
+
+
+class CostLimits(NamedTuple):
+    budget: int
+    """The sizes that a case is not about are lowered until it costs no more than this."""
+    ceiling: int
+    """Past this, the rest are lowered too."""
+
+
+ORDINARY_COST = CostLimits(6_000, 30_000)
+"""A few milliseconds, so that a default run takes a second or two."""
+SMALL_COST = CostLimits(1_500, 30_000)
+"""For cases that come in numbers, as the steps of a walk do."""
 
 
 def cost(call: Call) -> int:
-    """Roughly the work of judging a call, in tensor elements. Terms are cheaper, as BLAS sums most of them."""
-    terms = prod(length for lengths in call.index_lengths.values() for length in components(lengths))
-    return max(terms // 8, call.scratch // 8, *(prod(shape) for shape in call.shapes.values()))
+    """Roughly the work of judging a call, in tensor elements."""
+    terms = prod(prod(each_length(lengths)) for lengths in call.index_lengths.values())
+    largest_tensor = max(map(prod, call.shapes.values()))
+    return max(max(terms, call.scratch) // TERMS_PER_ELEMENT, largest_tensor)
 
 
 def longest_axis(call: Call) -> int:
     """Of the spatial axes."""
-    spec = call.operator.spec
-    names = [*spec.dimensions, *spec.sizes, *(name for name, a in spec.attributes.items() if a.default is None)]
-    return max((max(call.values[name]) for name in names if type(call.values[name]) is tuple), default=0)
+    operator = call.operator
+    extents = [name for name, variable in operator.variables.items() if variable.is_extent]
+    values = (call.values[name] for name in (*extents, *operator.spec.sizes))
+    return max((max(value) for value in values if isinstance(value, tuple)), default=0)
+
+
+def describe_shapes(call: Call) -> str:
+    return ", ".join(f"{name} {call.shapes[name]}" for name in call.operator.required_inputs)
 
 
 @lru_cache(maxsize=256)
-def least_cost(domain: Domain) -> int:
-    """The cost of the smallest case, which SUPPORTS may have made large."""
-    call = solve(domain, {})
-    if call is not None and cost(call) > _LIMIT:
-        shapes = ", ".join(f"{name} {call.shapes[name]}" for name in domain.operator.required_inputs)
-        where = f"SUPPORTS ({domain.supports})" if domain.supports else domain.operator.family.file.path
-        raise ConvspecError(
-            f"{where}: the smallest case of {domain.operator.name} ({shapes}) is too large to "
-            f"judge: the limit is {_LIMIT:,} elements in a tensor and {8 * _LIMIT:,} terms"
-        )
-    return 0 if call is None else cost(call)
+def smallest_call(domain: Domain) -> Call | None:
+    """Raises if SUPPORTS has made even that too large to judge."""
+    call = solve(domain)
+    if call is None or cost(call) <= _LARGEST_LEAST_COST:
+        return call
+    operator = domain.operator
+    where = f"SUPPORTS ({domain.supports})" if domain.supports else operator.family.file.path
+    raise ConvspecError(
+        f"{where}: the smallest case of {operator.name} ({describe_shapes(call)}) is too large to "
+        f"judge: the limit is {_LARGEST_LEAST_COST:,} elements in a tensor and "
+        f"{TERMS_PER_ELEMENT * _LARGEST_LEAST_COST:,} terms"
+    )
 
 
-def affordable(domain: Domain, wishes: Wishes, kept: Collection[Slot], budget: int, ceiling: int) -> Call | None:
-    """Solves, lowering the other wishes while the call is over budget, and those that are kept past the ceiling."""
-    operator, least = domain.operator, least_cost(domain.unsteered)
-    wished = [slot for slot in slots(operator) if wishes.get(slot[0])]
-    # What is kept may use up the budget by itself, and a kernel of three should still fit beside it.
-    budget = max(budget, 2 * least, *(wishes[name][axis].at_least + 100 for name, axis in kept))
+def affordable(
+    domain: Domain, targets: Targets, kept: Collection[Component], limits: CostLimits
+) -> Call | None:
+    """Solves, and halves the largest targets for as long as the call costs too much."""
+    smallest = smallest_call(domain.without_aim)
+    # However large SUPPORTS makes the smallest case, there must be room to vary it.
+    least_limit = 2 * cost(smallest) if smallest else 0
+    for_kept = [targets[each].at_least + _ROOM_BESIDE_A_KEPT_SIZE for each in kept]
+    budget = max(limits.budget, least_limit, *for_kept)
+    ceiling = max(limits.ceiling, least_limit)
+    others = [
+        each for each in domain.operator.components if each.name in targets and each not in kept
+    ]
 
-    def is_size(name: str) -> bool:
-        return is_extent(operator, name) and declared(operator, name).role != "kernel"
-
-    def above_one(candidates: Collection[Slot]) -> list[Slot]:
-        return [(name, axis) for name, axis in candidates if wishes[name][axis] > Wish(1)]
-
-    while (call := solve(domain, wishes)) is not None and (cost(call) > budget or call.scratch > CEILING):
-        lowerable = above_one([slot for slot in wished if slot not in kept])
+    while call := solve(domain, targets):
+        fits_in_memory = call.scratch <= LARGEST_PLANNED_COST
+        if fits_in_memory and cost(call) <= budget:
+            break
         # Sizes go first: kernels and attributes are what a case is about.
-        sizes = [slot for slot in lowerable if is_size(slot[0])]
-        if not sizes and cost(call) <= max(ceiling, 2 * least) and call.scratch <= CEILING:
+        lowerable = _above_one(targets, filter(_is_plain_size, others))
+        if not lowerable and fits_in_memory and cost(call) <= ceiling:
             break
-        if not (lowerable := sizes or lowerable or above_one(kept)):
+        lowerable = lowerable or _above_one(targets, others) or _above_one(targets, kept)
+        if not lowerable:
             break
-        amounts = {(name, axis): wishes[name][axis] for name, axis in lowerable}
-        for slot, wish in amounts.items():
-            if sum(wish) == max(map(sum, amounts.values())):
-                wish_for(operator, wishes, slot, Wish(max(wish.at_least // 2, 1), wish.skip // 2))
-    return call if call is None or cost(call) <= 2 * _LIMIT else None
+        targets = _with_largest_halved(targets, lowerable)
+    return call if call and cost(call) <= 2 * _LARGEST_LEAST_COST else None
+
+
+def _is_plain_size(component: Component) -> bool:
+    return component.variable.is_extent and component.variable.role != "kernel"
+
+
+def _above_one(targets: Targets, components: Iterable[Component]) -> list[Component]:
+    return [each for each in components if targets[each] > Target(1)]
+
+
+def _with_largest_halved(targets: Targets, components: Collection[Component]) -> Targets:
+    before = {each: targets[each] for each in components}
+    largest = max(map(sum, before.values()))
+    for component, target in before.items():
+        if sum(target) == largest:
+            halved = Target(max(target.at_least // 2, 1), target.skip // 2)
+            targets = targets.with_component(component, halved)
+    return targets

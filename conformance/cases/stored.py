@@ -1,14 +1,15 @@
 """A whole case as plain data, for reports and the example database."""
 
 from math import prod
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from convspec.backends.layouts import LAYOUTS
-from convspec.conformance.cases.case import GRAD, Case, Demand
-from convspec.conformance.worker.protocol import Request, Usage
+from convspec.conformance.cases.case import Case, Demand
+from convspec.conformance.worker.protocol import Request, TensorArgument, Usage
+from convspec.spec.arguments import GRAD
 from convspec.spec.errors import ConvspecError
 from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import precision_named
@@ -25,6 +26,11 @@ class StoredTensor(Record):
     values: list[int] | list[float]
     """In row-major order, whatever the layout."""
 
+    @classmethod
+    def of(cls, tensor: TensorArgument) -> "StoredTensor":
+        values = tensor.values if tensor.dtype.kind == "i" else tensor.values.astype(float)
+        return cls(shape=values.shape, layout=tensor.layout, values=values.reshape(-1).tolist())
+
     @model_validator(mode="after")
     def _check_size(self) -> "StoredTensor":
         if min(self.shape, default=0) < 0 or prod(self.shape) != len(self.values):
@@ -35,7 +41,7 @@ class StoredTensor(Record):
 class StoredCase(Record):
     op: str
     dtype: str
-    variables: dict[str, Any]
+    variables: dict[str, bool | int | float | str | tuple[int, ...]]
     """Every dimension and attribute."""
     tensors: dict[str, StoredTensor]
     """The inputs that are present, and `grad` for a backward call."""
@@ -48,54 +54,63 @@ class StoredCase(Record):
 
     @classmethod
     def of(cls, request: Request, case: Case | None = None) -> "StoredCase":
-        tensors = {
-            name: StoredTensor(
-                shape=values.shape,
-                layout=layout,
-                values=values.astype(values.dtype if values.dtype.kind == "i" else float).reshape(-1).tolist(),
-            )
-            for name, (values, layout) in request.tensors.items()
-        }
-        stored = cls(op=request.operator, dtype=request.dtype, variables=request.variables, tensors=tensors)
-        stored.usage = request.usage
-        if request.wanted:
-            stored.frozen = [name for name in request.tensors if name not in (*request.wanted, GRAD)]
+        """Without its case, it is stored only as a call to make again."""
+        not_wanted = [name for name in request.tensors if name not in (*request.wanted, GRAD)]
+        stored = cls(
+            op=request.operator,
+            dtype=request.dtype,
+            variables=dict(request.variables),
+            tensors={name: StoredTensor.of(tensor) for name, tensor in request.tensors.items()},
+            usage=request.usage,
+            frozen=not_wanted if request.has_backward else [],
+        )
         if case:
-            stored.demand, stored.about, stored.backward_first = case.demand, case.about, case.backward_first
+            stored.demand = case.demand
+            stored.about = case.about
+            stored.backward_first = case.backward_first
         return stored
 
-    def restore(self, operator: Operator) -> Case:
-        try:
-            return self._restore(operator)
-        except (ValueError, TypeError, LookupError, OverflowError) as error:
-            raise ConvspecError(f"a stored case is damaged, or does not fit the spec of {self.op}: {error}") from None
+    @property
+    def has_backward(self) -> bool:
+        return GRAD in self.tensors
 
-    def _restore(self, operator: Operator) -> Case:
-        precision, inputs, tensors = precision_named(self.dtype), operator.spec.inputs, {}
+    def restore(self, operator: Operator, must_be_valid: bool) -> Case:
+        try:
+            return self._restore(operator, must_be_valid)
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
+            problem = f"a stored case is damaged, or does not fit the spec of {self.op}"
+            raise ConvspecError(f"{problem}: {error}") from None
+
+    def _restore(self, operator: Operator, must_be_valid: bool) -> Case:
+        precision = precision_named(self.dtype)
+        tensors = {}
         for name, tensor in self.tensors.items():
-            is_integer = name != GRAD and inputs[name].type == "int"
-            tensors[name] = np.array(tensor.values, np.int64 if is_integer else precision.storage).reshape(tensor.shape)
+            if name != GRAD and name not in operator.spec.inputs:
+                raise ValueError(f"there is no input {name!r}")
+            dtype = operator.dtype_of(name, precision)
+            tensors[name] = np.array(tensor.values, dtype).reshape(tensor.shape)
+        for name in (name for name in operator.required_inputs if name not in tensors):
+            raise ValueError(f"{name} is required")
         shapes = {name: tensor.shape for name, tensor in tensors.items() if name != GRAD}
-        if self.demand == "refuse":
-            values = {name: tuple(v) if isinstance(v, list) else v for name, v in self.variables.items()}
-            call = operator.as_given(values, shapes)
-            tensors = {name: tensors[name] for name in operator.required_inputs} | {GRAD: np.zeros(1)} | tensors
-        else:
-            call = operator.bind(shapes, {name: self.variables.get(name) for name in operator.spec.attributes})
-            tensors.setdefault(GRAD, np.ones(call.shapes[operator.family.differentiated], precision.storage))
+        if must_be_valid:
+            attributes = {name: self.variables.get(name) for name in operator.spec.attributes}
+            call = operator.bind(shapes, attributes)
+            tensors.setdefault(GRAD, np.ones(call.shape(GRAD), precision.storage))
             call.check_grad(tensors[GRAD].shape)
-        layouts = {name: tensor.layout for name, tensor in self.tensors.items()}
+        else:
+            call = operator.call_as_given(self.variables, shapes)
+            tensors.setdefault(GRAD, np.zeros(1, precision.storage))
         case = Case(
             call,
             precision,
             tensors,
-            layouts,
+            {name: tensor.layout for name, tensor in self.tensors.items()},
             self.backward_first,
             self.demand,
             self.about,
             frozen=frozenset(self.frozen),
             usage=self.usage,
         )
-        if case.is_judged:
-            case.evaluation.check_data()
+        if must_be_valid and case.is_judged:
+            case.check_data()
         return case

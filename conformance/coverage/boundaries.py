@@ -1,94 +1,94 @@
-"""Notes which boundaries and ties the data of a run has touched, by watching the formulas as they are evaluated."""
+"""Which edges, jumps and ties the data of a run has touched.
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+These depend on the tensors' contents, so they are no goals that the solver could aim at. They are
+read from the positions that the forward formula worked out.
+"""
+
+from collections.abc import Iterator, Set
+from functools import cache
 
 import numpy as np
 
-from convspec.conformance.cases.case import Case
-from convspec.spec.language.functions import ROUNDING_FUNCTIONS, components
-from convspec.spec.numerics.real import Value, nominal
+from convspec.spec.evaluation.expected import Forward
+from convspec.spec.language.values import components, numbers_in
+from convspec.spec.numerics.precision import Array
+from convspec.spec.numerics.real import Number, nominal
 
+# After this many cases with nothing new, looking stops, unless something is still missing.
 _PATIENCE = 60
-"""Cases without anything new, after which watching stops unless something is still missing."""
+# A large case has little to show that its first elements do not.
+_MOST_ELEMENTS = 4096
+# In pixels: nearer to an edge than to the half-way point beside it, and beyond any padding.
+_BESIDE = 0.3
+_FAR = 100
+_TIE = "equal values that share one result"
 
 
-def _marks(u: Any, length: int) -> dict[str, Any]:
-    inside, edges = (u > 0) & (u < length - 1), (-1, 0, length - 1, length)
-    marks = {f"at {name}": u == edge for name, edge in zip(("-1", "0", "L - 1", "L"), edges)}
-    for name, edge in zip(("-1", "0", "L - 1", "L"), edges):
-        marks[f"just below {name}"], marks[f"just above {name}"] = (
-            (edge - 0.3 < u) & (u < edge),
-            (edge < u) & (u < edge + 0.3),
-        )
-    return marks | {
+def _places(u: Array, length: int) -> dict[str, Array]:
+    """For each telling place on an axis, the positions that are there."""
+    edges = {"-1": -1, "0": 0, "L - 1": length - 1, "L": length}
+    places = {f"at {name}": u == edge for name, edge in edges.items()}
+    for name, edge in edges.items():
+        places[f"just below {name}"] = (edge - _BESIDE < u) & (u < edge)
+        places[f"just above {name}"] = (edge < u) & (u < edge + _BESIDE)
+    inside = (u > 0) & (u < length - 1)
+    return places | {
         "on an inner pixel": inside & (u == np.rint(u)),
         "halfway between pixels": inside & (u - np.floor(u) == 0.5),
-        "far below": u < -100 - length,
-        "far above": u > 100 + 2 * length,
+        "far below": u < -_FAR - length,
+        "far above": u > _FAR + 2 * length,
     }
 
 
-MARKS = tuple(_marks(np.zeros(0), 1))
+@cache
+def _names_on_axis(axis: int) -> dict[str, str]:
+    return {place: f"a position {place} on axis {axis}" for place in _places(np.zeros(0), 1)}
 
 
-class Landmarks:
-    """Those that one backend's judged cases have touched."""
+def _first_elements(number: Number) -> Array:
+    return np.ravel(nominal(number))[:_MOST_ELEMENTS]
 
+
+def _positions_in(forward: Forward, known: Set[str]) -> Iterator[str]:
+    for position, length in forward.positions:
+        positions = numbers_in(position)
+        lengths = numbers_in(length) * len(positions)
+        for axis, (u, size) in enumerate(zip(positions, map(nominal, lengths))):
+            names = _names_on_axis(axis)
+            if np.ndim(size) == 0 and size > 1 and not known >= set(names.values()):
+                places = _places(_first_elements(u), int(size))
+                yield from (names[place] for place, is_there in places.items() if is_there.any())
+
+
+def _jumps_in(forward: Forward) -> Iterator[str]:
+    for function, value in forward.rounded:
+        jump = 0.5 if function.startswith("round") else 0
+        for axis, part in enumerate(numbers_in(value)):
+            if (_first_elements(part) % 1 == jump).any():
+                where = f" on axis {axis}" if type(value) is tuple else ""
+                yield f"{function}() exactly on a jump{where}"
+
+
+class BoundaryCoverage:
     def __init__(self) -> None:
         self.reached: set[str] = set()
-        self._axes = self._cases_since_news = 0
+        self._axes = 0
+        self._cases_since_news = 0
 
     def missed(self) -> list[str]:
-        return [
-            text for axis in range(self._axes) for mark in MARKS if (text := _position(axis, mark)) not in self.reached
-        ]
+        names = (name for axis in range(self._axes) for name in _names_on_axis(axis).values())
+        return [name for name in names if name not in self.reached]
 
-    @property
-    def wants_watching(self) -> bool:
-        return self._cases_since_news < _PATIENCE or (bool(self.missed()) and self._cases_since_news % 2 == 0)
-
-    def add(self, sighting: "Sighting") -> None:
-        found = sighting.found()
+    def add(self, forward: Forward) -> None:
+        found = {_TIE for expected in forward.outputs.values() if expected.choices}
+        if self._is_worth_looking():
+            found.update(_positions_in(forward, self.reached), _jumps_in(forward))
+            ranks = (len(components(position)) for position, _ in forward.positions)
+            self._axes = max(self._axes, max(ranks, default=0))
         self._cases_since_news = self._cases_since_news + 1 if found <= self.reached else 0
         self.reached |= found
-        self._axes = max(self._axes, sighting.axes)
 
-
-class Sighting:
-    """The landmarks in one case. It must be made before the case is evaluated."""
-
-    def __init__(self, case: Case, seekers: Sequence[Landmarks]) -> None:
-        self._case, self._found, self.axes = case, set[str](), 0
-        self._known = set.intersection(*(seeker.reached for seeker in seekers))
-        if any(seeker.wants_watching for seeker in seekers):
-            watchers = {name: partial(self._rounding, name) for name in ROUNDING_FUNCTIONS}
-            case.evaluation.watch(watchers | {"coordinate": self._coordinate})
-
-    def found(self) -> set[str]:
-        has_ties = any(expected.choices for expected in self._case.outputs.values())
-        return self._found | ({"equal values that share one result"} if has_ties else set())
-
-    def _coordinate(self, position: Value, length: Value) -> None:
-        positions = components(position)
-        self.axes = max(self.axes, len(positions))
-        for axis, (u, size) in enumerate(zip(positions, components(length) * len(positions))):
-            if (
-                np.ndim(size := nominal(size)) == 0
-                and size > 1
-                and any(_position(axis, m) not in self._known for m in MARKS)
-            ):
-                for mark, found in _marks(np.ravel(nominal(u))[:4096], size).items():
-                    if found.any():
-                        self._found.add(_position(axis, mark))
-
-    def _rounding(self, name: str, value: Value) -> None:
-        jump = 0.5 if name.startswith("round") else 0
-        for axis, part in enumerate(components(value)):
-            if (np.ravel(nominal(part))[:4096] % 1 == jump).any():
-                self._found.add(f"{name}() exactly on a jump" + f" on axis {axis}" * (type(value) is tuple))
-
-
-def _position(axis: int, mark: str) -> str:
-    return f"a position {mark} on axis {axis}"
+    def _is_worth_looking(self) -> bool:
+        if self._cases_since_news < _PATIENCE:
+            return True
+        return self._cases_since_news % 2 == 0 and bool(self.missed())

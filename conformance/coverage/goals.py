@@ -1,175 +1,155 @@
-"""What a run should reach on one operator, enumerated from its spec, and how much of that it has reached."""
+"""What a run should reach on one operator, enumerated from its spec.
+
+A goal is a condition in the formula language. To add some, yield them from a function here, and
+list that in GOAL_KINDS. Nothing else is needed: a case that meets the condition reaches the goal,
+the plan aims at goals that are still missing, and the report counts and names them.
+"""
 
 import ast
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations, product
-from typing import Any
+from itertools import combinations
 
-from convspec.backends.layouts import CONTIGUOUS, LAYOUTS, differs_from_contiguous
-from convspec.conformance.cases.case import GRAD
+from convspec.backends.layouts import LAYOUTS, layout_difference
+from convspec.conformance.cases.conditions import at_default, has_option, off_default
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.cases.solver import declared, is_extent, is_integer, options, slot_name, slots, solve
-from convspec.spec.language.functions import components
-from convspec.spec.model.operator import Call, Operator
+from convspec.conformance.cases.solver import QUICK_ATTEMPTS, solve
+from convspec.spec.arguments import GRAD
+from convspec.spec.language.values import components
+from convspec.spec.model.call import Call
 
-OPTIONS, PAIRS, SIZES, LIMITS, LAID_OUT = "options", "pairs of options", "sizes", "limits of rules", "layouts"
+OPTIONS = "options"
+LAYOUT_GOALS = "layouts"
+RULE_BOUNDARIES = "limits of rules"
 
+# Of vectors, warps and tiles. Kernels are seldom wider than the first few.
 _WIDTHS = (4, 8, 16, 32, 64, 128, 256)
-_LONG = (256, 4096, 65_536)
 _WIDEST_KERNEL = 16
+# What float16 can count twice over, and CUDA's limit on a grid's y and z.
+_LONG_SIZES = (4096, 65_536)
+# The pairs of two enums with more members than this would crowd out everything else.
 _MOST_PAIRED = 24
+# What to add to the right side of an inequality so that equality only just meets it.
 _GAPS = {ast.LtE: "", ast.GtE: "", ast.Lt: " - 1", ast.Gt: " + 1"}
 
 
 @dataclass(frozen=True)
 class Goal:
-    kind: str
     condition: str
-    """What a call must meet to reach it, in the formula language."""
-    layout: tuple[str, str] | None = None
+    """What a case must meet to reach it. Reports show this text."""
     is_large: bool = False
+    """Only the plan's few large cases can afford it, so no other is aimed at it."""
+    layout: tuple[str, str] | None = None
+    """A tensor and its layout. The solver knows nothing of layouts, so the plan sets this."""
+    aim: str = ""
+    """What the solver is asked for, if that is not the condition itself."""
 
 
-def option_text(operator: Operator, name: str, value: Any) -> str:
-    """The condition that a tensor is present or not, or an attribute has this value, or an integer its default."""
-    if name in operator.spec.inputs:
-        return f"given({name})" if value else f"not given({name})"
-    if is_integer(operator, name):
-        default = declared(operator, name).default
-        default = tuple(default) if isinstance(default, list) else default
-        default = f"({default})" if isinstance(default, str) and not default.isidentifier() else default
-        differs = f"any({name} != {default})" if declared(operator, name).per_axis else f"{name} != {default}"
-        return f"{name} == {default}" if value else differs
-    if isinstance(value, bool):
-        return name if value else f"not {name}"
-    return f"{name} == {value!r}"
+def _option_conditions(domain: Domain) -> list[list[str]]:
+    """For each keyword but a size, the cases that a kernel may treat differently."""
+    conditions = []
+    for variable in domain.variables:
+        if not variable.is_integer:
+            conditions.append([has_option(variable, option) for option in variable.options])
+        elif not variable.is_extent:
+            conditions.append([at_default(variable), off_default(variable)])
+    return conditions
 
 
-def _option_names(domain: Domain) -> list[str]:
+def _options(domain: Domain, sample: Call) -> Iterator[Goal]:
+    for conditions in _option_conditions(domain):
+        yield from map(Goal, conditions)
+
+
+def _pairs_of_options(domain: Domain, sample: Call) -> Iterator[Goal]:
+    for first, second in combinations(_option_conditions(domain), 2):
+        for a, b in itertools.product(first[:_MOST_PAIRED], second[:_MOST_PAIRED]):
+            yield Goal(f"{a} and {b}")
+
+
+def _sizes(domain: Domain, sample: Call) -> Iterator[Goal]:
+    for size in domain.operator.extents:
+        is_kernel = size.variable.role == "kernel"
+        for smallest in range(size.variable.minimum, 2):
+            yield Goal(f"{size} == {smallest}")
+        for width in _WIDTHS:
+            if not is_kernel or width <= _WIDEST_KERNEL:
+                yield Goal(f"{size} == {width}")
+                if width < _WIDTHS[-1]:
+                    yield Goal(f"{width} < {size} < {2 * width}")
+        yield Goal(f"{size} > {_WIDTHS[-1]}")
+        if not is_kernel:
+            yield from (Goal(f"{size} > {length}", is_large=True) for length in _LONG_SIZES)
+    for name in domain.operator.spec.sizes:
+        value = sample.values[name]
+        for axis, part in enumerate(components(value)):
+            if type(part) is int:
+                yield Goal(f"{name}[{axis}] == 1" if type(value) is tuple else f"{name} == 1")
+
+
+def _rule_boundaries(domain: Domain, sample: Call) -> Iterator[Goal]:
+    """Each inequality in a rule only just holds, and nothing else satisfies the rule."""
+    for rule in domain.operator.family.rules.values():
+        alternatives = [rule.expression]
+        if isinstance(rule.expression, ast.BoolOp) and isinstance(rule.expression.op, ast.Or):
+            alternatives = rule.expression.values
+        for alternative in alternatives:
+            match alternative:
+                case ast.Compare(left=left, ops=[relation], comparators=[right]) if (
+                    type(relation) in _GAPS
+                ):
+                    limit = ast.unparse(right) + _GAPS[type(relation)]
+                    others = [other for other in alternatives if other is not alternative]
+                    unmet = [f"not all({ast.unparse(other)})" for other in others]
+                    yield Goal(" and ".join([*unmet, f"any({ast.unparse(left)} == {limit})"]))
+
+
+def _layouts(domain: Domain, sample: Call) -> Iterator[Goal]:
     operator = domain.operator
-    return [
-        name
-        for name in operator.keywords
-        if name in domain.keywords and not (is_integer(operator, name) and is_extent(operator, name))
-    ]
-
-
-def _size_texts(name: str, size: int) -> Iterator[str]:
-    if size <= 1 or size in _WIDTHS:
-        yield f"{name} == {size}"
-    yield from (f"{width} < {name} < {2 * width}" for width in _WIDTHS[:-1] if width < size < 2 * width)
-    yield from (f"{name} > {length}" for length in _LONG if size > length)
-
-
-def _derived_sizes(call: Call) -> Iterator[tuple[str, int]]:
-    for name in call.operator.family.sizes:
-        value = call.values[name]
-        for axis, size in enumerate(components(value)):
-            if type(size) is int:
-                yield (f"{name}[{axis}]" if type(value) is tuple else name), size
-
-
-def _limits(operator: Operator) -> Iterator[str]:
-    """For each inequality in a rule, the condition that it only just holds and nothing else satisfies the rule."""
-    for rule in (rule.expression for rule in operator.family.rules.values()):
-        options = rule.values if isinstance(rule, ast.BoolOp) and isinstance(rule.op, ast.Or) else [rule]
-        for option in options:
-            if isinstance(option, ast.Compare) and len(option.ops) == 1 and type(option.ops[0]) in _GAPS:
-                left, right = ast.unparse(option.left), ast.unparse(option.comparators[0]) + _GAPS[type(option.ops[0])]
-                unmet = [f"not all({ast.unparse(other)})" for other in options if other is not option]
-                yield " and ".join([*unmet, f"any({left} == {right})"])
-
-
-def _layout_goals(domain: Domain, sample: Call) -> Iterator[tuple[str, Goal]]:
-    operator, family = domain.operator, domain.operator.family
-    optional = [name for name in operator.optional_inputs if name in domain.keywords]
-    for name in (*operator.required_inputs, *optional, *([GRAD] if operator.spec.gradients else [])):
-        shaped_like = family.differentiated if name == GRAD else name
-        sizes = [ast.unparse(part).removeprefix("*") for part in family.shape_pattern(shaped_like)]
-        condition = " and ".join([*(f"({size}) > 1" for size in sizes), *([f"given({name})"] * (name in optional))])
+    for name in domain.inputs + ([GRAD] if operator.spec.gradients else []):
+        pattern = operator.family.shape_pattern(operator.shaped_like(name))
+        # Along an axis of length 1, a stride makes no difference.
+        aims = [f"({ast.unparse(part).removeprefix('*')}) > 1" for part in pattern]
+        if name in operator.optional_inputs:
+            aims.append(f"given({name})")
+        # Any shape whose axes all differ shows whether this many axes can have a layout at all.
+        shape = tuple(range(2, 2 + len(sample.shape(name))))
         for layout in LAYOUTS:
-            shape = tuple(range(2, 2 + len(sample.shapes[shaped_like])))
-            if differs_from_contiguous(shape, layout) and (layout != "broadcast" or family.may_repeat_rows(name)):
-                yield f"layout({name}) == {layout!r}", Goal(LAID_OUT, condition, (name, layout))
+            can_be_built = layout != "broadcast" or operator.family.may_repeat_rows(name)
+            if can_be_built and layout_difference(shape, layout) == "elements":
+                condition = f"layout({name}) == {layout!r}"
+                yield Goal(condition, layout=(name, layout), aim=" and ".join(aims))
+
+
+GOAL_KINDS: dict[str, Callable[[Domain, Call], Iterator[Goal]]] = {
+    OPTIONS: _options,
+    "pairs of options": _pairs_of_options,
+    "sizes": _sizes,
+    RULE_BOUNDARIES: _rule_boundaries,
+    LAYOUT_GOALS: _layouts,
+}
+"""By their keys in the JSON report. Each function is given the domain and its smallest call."""
+
+KIND_LABELS = {RULE_BOUNDARIES: "rule boundaries"}
+"""What people are shown, where that is not the stored key."""
 
 
 @lru_cache(maxsize=256)
-def goals_of(domain: Domain) -> dict[str, Goal]:
-    """By the condition that names each."""
-    operator, sample = domain.operator, solve(domain, {})
+def goals_of(domain: Domain) -> dict[Goal, str]:
+    """Each with its kind."""
+    sample = solve(domain)
     if sample is None:
         return {}
-    settings = [
-        [
-            option_text(operator, name, v)
-            for v in ([True, False] if is_integer(operator, name) else options(operator, name))
-        ]
-        for name in _option_names(domain)
-    ]
-    goals = {text: Goal(OPTIONS, text) for texts in settings for text in texts}
-    for first, second in combinations([texts[:_MOST_PAIRED] for texts in settings], 2):
-        goals |= {f"{a} and {b}": Goal(PAIRS, f"{a} and {b}") for a, b in product(first, second)}
-    for slot in slots(operator):
-        variable = declared(operator, slot[0])
-        if is_extent(operator, slot[0]):
-            is_kernel = variable.role == "kernel"
-            widths = [width for width in _WIDTHS if not is_kernel or width <= _WIDEST_KERNEL]
-            ladder = [*range(variable.min, 2), *(width + step for width in widths for step in (0, 1))]
-            for size in (*ladder, *(length + 1 for length in _LONG[: 1 if is_kernel else None])):
-                for text in _size_texts(slot_name(operator, slot), size):
-                    goals.setdefault(text, Goal(SIZES, text, is_large=size > _LONG[1]))
-    goals |= {f"{name} == 1": Goal(SIZES, f"{name} == 1") for name, _ in _derived_sizes(sample)}
-    goals |= {text: Goal(LIMITS, text) for text in _limits(operator)}
-    return goals | dict(_layout_goals(domain, sample))
+    return {goal: kind for kind, goals in GOAL_KINDS.items() for goal in goals(domain, sample)}
+
+
+def domain_of(goal: Goal, domain: Domain) -> Domain:
+    return domain.aimed_at(goal.aim or goal.condition)
 
 
 @lru_cache(maxsize=4096)
-def is_possible(domain: Domain, goal: Goal) -> bool:
+def is_possible(goal: Goal, domain: Domain) -> bool:
     """False if the rules or SUPPORTS leave no such call."""
-    return solve(domain.steered(goal.condition), {}, attempts=12) is not None
-
-
-class Coverage:
-    def __init__(self, domain: Domain) -> None:
-        self._domain, self._options = domain, _option_names(domain)
-        self._extents = [slot for slot in slots(domain.operator) if is_extent(domain.operator, slot[0])]
-        self.unmet = dict(goals_of(domain))
-        self.limits = [goal for goal in self.unmet.values() if goal.kind == LIMITS and is_possible(domain, goal)]
-
-    def add(self, call: Call, layouts: Mapping[str, str]) -> None:
-        for text in self._facts(call, layouts):
-            self.unmet.pop(text, None)
-
-    def _facts(self, call: Call, layouts: Mapping[str, str]) -> Iterator[str]:
-        operator = call.operator
-        settings = [
-            option_text(
-                operator,
-                name,
-                call.is_default(name) if is_integer(operator, name) else call.values.get(name, name in call.given),
-            )
-            for name in self._options
-        ]
-        yield from settings
-        yield from map(" and ".join, combinations(settings, 2))
-        for name, axis in self._extents:
-            yield from _size_texts(slot_name(operator, (name, axis)), components(call.values[name])[axis])
-        yield from (f"{name} == {size}" for name, size in _derived_sizes(call))
-        for text in (goal.condition for goal in self.limits if goal.condition in self.unmet):
-            yield from [text] * self._domain.steered(text).admits(call)
-        for name, layout in layouts.items():
-            shape = call.shapes[operator.family.differentiated if name == GRAD else name]
-            if layout != CONTIGUOUS and name in (*call.given, GRAD) and differs_from_contiguous(shape, layout):
-                yield f"layout({name}) == {layout!r}"
-
-    def by_kind(self) -> dict[str, tuple[int, list[str]]]:
-        """How many goals were reached, and which were missed though they are possible."""
-        kinds: dict[str, tuple[int, list[str]]] = {}
-        for text, goal in goals_of(self._domain).items():
-            reached, missed = kinds.get(goal.kind, (0, []))
-            if text in self.unmet and is_possible(self._domain, goal):
-                missed.append(text)
-            kinds[goal.kind] = reached + (text not in self.unmet), missed
-        return kinds
+    return solve(domain_of(goal, domain), attempts=QUICK_ATTEMPTS) is not None

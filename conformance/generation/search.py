@@ -1,68 +1,72 @@
-"""Cases for fuzzing: Hypothesis makes the choices, and sizes leave the planned ladder."""
+"""Hypothesis's search for failing cases, steered by what the earlier cases showed."""
 
-from random import Random
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from statistics import fmean
 
 import hypothesis
-from hypothesis import strategies as st
 
-from convspec.conformance.cases.case import GRAD
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.cases.sizing import cost
-from convspec.conformance.cases.solver import declared, is_extent, slots
-from convspec.conformance.generation.builder import Draft
-from convspec.conformance.generation.covering import at_random
-from convspec.conformance.generation.factors import domain_factors
-from convspec.spec.evaluation.evaluation import count_terms
-from convspec.spec.numerics.precision import PRECISIONS
+from convspec.conformance.coverage.novelty import Novelty
+from convspec.conformance.generation.strategies import fits_in_memory, strange_recipes
 
-# In units of `cost`.
-_BUDGETS = (3_000, 10_000, 30_000, 60_000)
-_CEILING = 100_000
-_MOST_TERMS = 3_000_000
-# Libraries unroll a kernel's taps, and take minutes over thousands of them.
-_BITS = {"kernel": 8, "attribute": 6, "extent": 14}
+RunCase = Callable[[Recipe | None], float]
+"""Runs a case, and returns the worst error over its bound among the results that passed."""
+
+import os
+
+_EXAMPLES = int(os.environ.get("EX", 100))
+_MODE = os.environ.get("MODE", "en")
+_SCREEN = float(os.environ.get("SCREEN", 0))
 
 
-def _strange(domain: Domain, rng: Random) -> Recipe | None:
-    """An ordinary case in which up to three integers take any value, each order of magnitude as often."""
-    operator = domain.operator
-    draft = Draft(domain, at_random(domain_factors(domain), rng), rng)
-    free = [slot for slot in slots(operator) if slot[0] in (*operator.spec.dimensions, *domain.keywords)]
-    for _ in range(rng.randint(0, 3)):
-        slot = rng.choice(free)
-        kind = "kernel" if declared(operator, slot[0]).role == "kernel" else "extent"
-        low = 2 ** rng.randrange(_BITS[kind if is_extent(operator, slot[0]) else "attribute"])
-        draft.keep(slot, low + rng.randrange(low))
-    budget = rng.choice(_BUDGETS)
-    return draft.finish(budget, min(4 * budget, _CEILING))
+class _Stop(BaseException):
+    """Ends a round. Hypothesis would take an Exception for a failing test, and run it again."""
 
 
-def explored(domain: Domain, seed: str, count: int) -> list[Recipe | None]:
-    """Only drawn here. Running them is the caller's job, so that a failure does not end the search."""
-    recipes: list[Recipe | None] = []
+class Search:
+    def __init__(self, domain: Domain, seed: str) -> None:
+        self._domain = domain
+        self._seed = seed
+        self._rounds = 0
+        self._novelty = Novelty()
+        self._recent: deque[float] = deque(maxlen=50)
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=count,
-        phases=[hypothesis.Phase.generate],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @hypothesis.given(st.randoms(note_method_calls=False, use_true_random=False))
-    def draw(choices: Random) -> None:
-        recipes.append(_strange(domain, choices))
+    def note(self, recipe: Recipe) -> None:
+        self._novelty.add(recipe)
 
-    draw()
-    # The first is always the simplest case.
-    return [recipe for recipe in recipes[1:] if recipe is None or _fits_in_memory(recipe)]
+    def run_round(self, run_case: RunCase, may_go_on: Callable[[], bool]) -> None:
+        self._rounds += 1
+        seed = f"{self._seed}/{self._rounds}"
+        scores: dict[str, tuple[float, float]] = {}
 
+        @hypothesis.seed(seed)
+        @hypothesis.settings(
+            max_examples=_EXAMPLES,
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.target],
+            database=None,
+            deadline=None,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        @hypothesis.given(strange_recipes(self._domain, seed))
+        def explore(recipe: Recipe | None) -> None:
+            if not may_go_on():
+                raise _Stop
+            if recipe is None:
+                return
+            novelty = self._novelty.of(recipe)
+            self._recent.append(novelty)
+            error = 0.0
+            if novelty > _SCREEN * fmean(self._recent) and fits_in_memory(recipe):
+                self._novelty.add(recipe)
+                error = run_case(recipe)
+            if "e" in _MODE:
+                hypothesis.target(error, label="error over bound")
+            if "n" in _MODE:
+                hypothesis.target(novelty, label="new coverage")
 
-def _fits_in_memory(recipe: Recipe) -> bool:
-    """`cost` does not see a formula's inner loops, and in strange proportions those can be most of the work."""
-    if cost(recipe.call) < _BUDGETS[0]:
-        return True
-    case = recipe.build(PRECISIONS["float32"])
-    return case.call.scratch <= _CEILING and count_terms(case.call, case.inputs, case.tensors[GRAD]) <= _MOST_TERMS
+        with suppress(_Stop):
+            explore()

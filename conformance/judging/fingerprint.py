@@ -1,10 +1,10 @@
-"""Sums up a wrong result in two numbers, so that a later run can tell whether it is wrong in the same way."""
+"""Sums up a wrong result in two numbers, so that a later run can tell if it is the same."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from convspec.spec.evaluation.evaluation import Expected
+from convspec.spec.evaluation.expected import Expected
 from convspec.spec.numerics.precision import Array
 
 # Multiples of it spread evenly over [0, 1), so no two elements get the same weight.
@@ -29,7 +29,10 @@ class Fingerprint:
             is_finite = np.isfinite(errors)
             weights = (1 + np.flatnonzero(is_wrong) * _GOLDEN_RATIO % 1)[is_finite]
             allowed = (expected.bound + expected.slack)[is_wrong][is_finite]
-            return cls(float(weights @ errors[is_finite]), int((~is_finite).sum()), float(2 * weights @ allowed))
+            total = float(weights @ errors[is_finite])
+            # Two runs may round in opposite directions.
+            tolerance = float(2 * weights @ allowed)
+        return cls(total, int((~is_finite).sum()), tolerance)
 
     @classmethod
     def parse(cls, text: str) -> "Fingerprint":

@@ -1,7 +1,8 @@
 """Keeps a slow backend within its budget, and tells a slow call from one that hangs.
 
-Both go by a ladder: smaller versions of a case, timed from the smallest up. Time that grows smoothly says how long the
-case itself would take. A hang is a cliff: a call that takes far longer than the rungs below it predict.
+Both go by timing smaller versions of a case, from the smallest up. Time that grows smoothly says
+how long the case itself would take. A hang is a cliff: a call that takes far longer than the
+smaller versions predict.
 """
 
 import os
@@ -12,56 +13,64 @@ from statistics import median
 from typing import NamedTuple
 
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.cases.sizing import cost
-from convspec.conformance.cases.solver import Wish, is_extent, slots, solve, wish_for, wishes_for
-from convspec.conformance.judging.outcome import OUT_OF_MEMORY, TOO_SLOW, Trial
-from convspec.spec.model.operator import Call
+from convspec.conformance.cases.sizing import ORDINARY_COST, cost
+from convspec.conformance.cases.solver import solve
+from convspec.conformance.cases.targets import Targets
+from convspec.conformance.judging.outcome import OUT_OF_MEMORY, TOO_SLOW, Outcome
+from convspec.spec.model.call import Call
 
-Probe = Callable[[Call, float], Trial]
+Probe = Callable[[Call, float], Outcome]
 """Makes a smaller call with a timeout."""
 
-# In units of `cost`. A large case always gets a ladder, in case it takes quadratic memory.
-_LARGE = 30_000
-# Until a call has been timed, so does any that is larger than an ordinary one.
-_ORDINARY = 6_000
+# A case of more than this `cost` is always approached in steps, in case it takes quadratic memory.
+_LARGE = ORDINARY_COST.ceiling
 # A kernel may loop over one axis only, so a case can take this many times what its size predicts.
 _SURPRISE = 15
 # The scheduler adds this much to any call.
 _JITTER_SECONDS = 0.005
-# Each rung is this many times the one below, so that a whole ladder costs a third of its case.
+# Each version is this many times the one before, so that all of them cost a third of their case.
 _STEP = 4
+# Halving a size does not quite halve the cost if the size is odd.
+_STEP_TOLERANCE = 0.75
 # Time may grow with the square of the size. Anything steeper is a cliff.
 _STEEPEST = 2
 # A call that takes this many times what was predicted, and a second more, is over a cliff.
 _CLIFF = 4
 # Less growth than this says more about the allocator than about the kernel.
 _TELLING_BYTES = 200_000_000
+# Enough to average over, and few enough to follow a backend that speeds up as it warms up.
 _REMEMBERED_CALLS = 200
+# Once one hang has been confirmed, a call that takes this many times the slowest that returned is
+# taken to hang too. Before any call has returned, that is a share of the timeout.
+_HANG_FACTOR = 10
+_HANG_SHARE_OF_TIMEOUT = 1 / 30
+_QUICK_SECONDS = 0.25
+CONFIRMING_PATIENCE = 4
+"""A hang that will be reported is waited for this many times as long."""
 
 
-class Timed(NamedTuple):
+class _Timed(NamedTuple):
     cost: int
     seconds: float
 
 
 def _halved(domain: Domain, call: Call) -> Call | None:
     """The nearest valid call in which the largest size that can be halved is."""
-    operator, wishes = domain.operator, wishes_for(domain.operator, call.variables, call.given)
-    sizes = {slot: wishes[slot[0]][slot[1]].at_least for slot in slots(operator) if is_extent(operator, slot[0])}
-    largest_first = sorted((slot for slot in sizes if sizes[slot] > 1), key=sizes.__getitem__, reverse=True)
+    operator = domain.operator
+    targets = Targets.of_call(call)
+    sizes = [extent for extent in operator.extents if call.size(extent) > 1]
+    sizes.sort(key=call.size, reverse=True)
+    alone = [[size] for size in sizes]
     # A rule may tie sizes together, so that they fall only together.
-    groups = [[slot] for slot in largest_first] + [largest_first[:count] for count in range(2, len(largest_first) + 1)]
-    for group in groups:
-        halved = dict(wishes)
-        for slot in group:
-            wish_for(operator, halved, slot, Wish(sizes[slot] // 2))
-        if (smaller := solve(domain, halved, attempts=2)) and cost(smaller) < cost(call):
+    together = [sizes[:count] for count in range(2, len(sizes) + 1)]
+    for group in alone + together:
+        halves = {size: call.size(size) // 2 for size in group}
+        smaller = solve(domain, targets.with_sizes(halves), attempts=2)
+        if smaller and cost(smaller) < cost(call):
             return smaller
     # An attribute that has a default, such as a padding, can make a case large too.
-    bare = solve(
-        domain,
-        {name: wish for name, wish in wishes.items() if name not in operator.spec.attributes or (name, 0) in sizes},
-    )
+    attributes = [key for key in operator.spec.attributes if not operator.variables[key].is_extent]
+    bare = solve(domain, targets.without(attributes))
     return bare if bare and cost(bare) < cost(call) else None
 
 
@@ -70,33 +79,36 @@ def _smaller_calls(domain: Domain, call: Call, step: float) -> Iterator[Call]:
     last = call
     while smaller := _halved(domain, call):
         call = smaller
-        # Halving a size does not quite halve the cost if the size is odd.
-        if cost(call) * step * 0.75 <= cost(last):
-            yield (last := call)
+        if cost(call) * step * _STEP_TOLERANCE <= cost(last):
+            last = call
+            yield call
 
 
-def _extrapolated(rungs: Sequence[Timed], size: int, overhead: float) -> float:
-    """The seconds at a size, if they go on growing as between the last two rungs, and at least in proportion."""
-    last, power = max(rungs[-1].seconds - overhead, 0), 1.0
-    if len(rungs) > 1 and (before := rungs[-2].seconds - overhead) > _JITTER_SECONDS and last > before:
-        power = min(max(log(last / before) / log(rungs[-1].cost / rungs[-2].cost), 1), _STEEPEST)
-    return overhead + last * float((size / rungs[-1].cost) ** power)
+def _extrapolated(timed: Sequence[_Timed], size: int, overhead: float = 0) -> float:
+    """The seconds at a size, if they grow as between the last two, and at least in proportion."""
+    last = max(timed[-1].seconds - overhead, 0)
+    before = timed[-2].seconds - overhead if len(timed) > 1 else 0
+    power = 1.0
+    if _JITTER_SECONDS < before < last:
+        power = log(last / before) / log(timed[-1].cost / timed[-2].cost)
+        power = min(max(power, 1), _STEEPEST)
+    return overhead + last * float((size / timed[-1].cost) ** power)
 
 
 def is_cliff(domain: Domain, call: Call, waited: float, probe: Probe) -> bool:
-    """Whether a call that did not return within `waited` seconds should have, going by smaller ones."""
-    rungs: list[Timed] = []
-    for smaller in [*_smaller_calls(domain, call, 2)][::-1]:
-        predicted = _extrapolated(rungs, cost(smaller), 0) if rungs else 0
-        patience = _CLIFF * predicted + 1 if rungs else waited / _CLIFF
+    """Whether a call that did not return within `waited` seconds should have, by smaller ones."""
+    timed: list[_Timed] = []
+    for smaller in reversed(list(_smaller_calls(domain, call, 2))):
+        predicted = _extrapolated(timed, cost(smaller)) if timed else 0
         if _CLIFF * predicted >= waited:
             return False
-        trial = probe(smaller, min(patience, waited))
-        if any(failure.kind == "timeout" for failure in trial.failures):
+        patience = _CLIFF * predicted + 1 if timed else waited / _CLIFF
+        outcome = probe(smaller, min(patience, waited))
+        if outcome.has_failure("timeout"):
             return True
-        if trial.declined is None and trial.seconds:
-            rungs.append(Timed(cost(smaller), trial.seconds))
-    return not rungs or _CLIFF * _extrapolated(rungs, cost(call), 0) < waited
+        if outcome.declined is None and outcome.seconds:
+            timed.append(_Timed(cost(smaller), outcome.seconds))
+    return not timed or _CLIFF * _extrapolated(timed, cost(call)) < waited
 
 
 def _spare_memory() -> int:
@@ -104,63 +116,83 @@ def _spare_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
-class Pace:
+class CallTimes:
     """How long one backend's calls take on one operator and dtype."""
 
     def __init__(self, domain: Domain, timeout: float) -> None:
-        self._domain, self._timeout = domain, timeout
-        self._finished: deque[Timed] = deque(maxlen=_REMEMBERED_CALLS)
-        self.spent = self.slowest = 0.0
+        self._domain = domain
+        self._timeout = timeout
+        self._finished: deque[_Timed] = deque(maxlen=_REMEMBERED_CALLS)
+        self._slowest = 0.0
+        self.spent = 0.0
 
-    def note(self, call: Call, trial: Trial) -> None:
-        self.spent += trial.seconds
-        if trial.seconds and trial.observed:
-            self._finished.append(Timed(cost(call), trial.seconds))
-            self.slowest = max(self.slowest, trial.seconds)
+    def note(self, call: Call, outcome: Outcome) -> None:
+        self.spent += outcome.seconds
+        if outcome.seconds and outcome.compared:
+            self._finished.append(_Timed(cost(call), outcome.seconds))
+            self._slowest = max(self._slowest, outcome.seconds)
 
-    @property
+    def hang_timeout(self, patience: float = CONFIRMING_PATIENCE) -> float:
+        """For a call that is expected to hang. It is scaled from the calls that returned."""
+        usual = self._timeout * _HANG_SHARE_OF_TIMEOUT
+        if self._slowest:
+            usual = max(_QUICK_SECONDS, _HANG_FACTOR * self._slowest)
+        return min(self._timeout, patience * usual)
+
+    def is_quick(self, call: Call) -> bool:
+        return self._slowest < _QUICK_SECONDS or self._is_safe(call)
+
     def _overhead(self) -> float:
         """What a call takes whatever its size, as when each is compiled."""
-        small = sorted(self._finished)[: len(self._finished) // 4 + 1]
-        return 2 * median(timed.seconds for timed in small) + _JITTER_SECONDS if small else _JITTER_SECONDS
+        smallest_quarter = sorted(self._finished)[: len(self._finished) // 4 + 1]
+        usual = median(timed.seconds for timed in smallest_quarter) if smallest_quarter else 0
+        return 2 * usual + _JITTER_SECONDS
 
-    def _typical(self, call: Call) -> float:
-        """The seconds beyond the overhead, at the mean rate so far."""
-        if self.slowest <= _JITTER_SECONDS:
+    def _typical_seconds(self, call: Call) -> float:
+        """Beyond the overhead, at the mean rate so far."""
+        if self._slowest <= _JITTER_SECONDS:
             return 0
-        overhead = self._overhead
+        overhead = self._overhead()
         excess = sum(max(timed.seconds - overhead, 0) for timed in self._finished)
         return cost(call) * excess / sum(timed.cost for timed in self._finished)
 
-    def is_safe(self, call: Call) -> bool:
+    def _is_safe(self, call: Call) -> bool:
         """Whether it is sure to return well within the timeout."""
-        if cost(call) > (_LARGE if self._finished else _ORDINARY):
+        if cost(call) > (_LARGE if self._finished else ORDINARY_COST.budget):
             return False
-        return _SURPRISE * self._typical(call) <= self._timeout / 2
+        return _SURPRISE * self._typical_seconds(call) <= self._timeout / 2
 
     def obstacle(self, call: Call, seconds: float, probe: Probe) -> str | None:
         """Why the call would not finish within that time, if earlier or smaller ones say so."""
-        # The rate of small calls says little of a large one, which mostly runs far more efficiently.
-        if cost(call) <= _LARGE and self._typical(call) > seconds:
+        # The rate of small calls says little of a large one, which mostly runs more efficiently.
+        if cost(call) <= _LARGE and self._typical_seconds(call) > seconds:
             return TOO_SLOW
-        if self.is_safe(call):
+        if self._is_safe(call):
             return None
-        ladder = []
-        for smaller in _smaller_calls(self._domain, call, _STEP):
-            ladder.append(smaller)
-            if len(ladder) > 1 and self.is_safe(smaller) and self._typical(smaller) <= seconds / _STEP:
-                break
-        rungs, held, overhead = list[Timed](), 0, self._overhead
-        for smaller in reversed(ladder):
-            trial = probe(smaller, _CLIFF * seconds + 1)
-            if trial.limit:
-                return trial.limit
-            if trial.failures:
-                return None
-            growth, held = (trial.resident_bytes - held) * bool(held), trial.resident_bytes
-            if growth > _TELLING_BYTES and growth * (cost(call) / cost(smaller)) ** _STEEPEST > _spare_memory():
+        overhead = self._overhead()
+        timed: list[_Timed] = []
+        resident_bytes = 0
+        for smaller in self._steps_up_to(call, seconds):
+            outcome = probe(smaller, _CLIFF * seconds + 1)
+            if outcome.limit or outcome.failures:
+                return outcome.limit
+            growth = outcome.resident_bytes - resident_bytes if resident_bytes else 0
+            resident_bytes = outcome.resident_bytes
+            worst_growth = growth * (cost(call) / cost(smaller)) ** _STEEPEST
+            if growth > _TELLING_BYTES and worst_growth > _spare_memory():
                 return OUT_OF_MEMORY
-            rungs += [Timed(cost(smaller), trial.seconds)] * (trial.declined is None)
-            if rungs and _extrapolated(rungs, cost(call), overhead) - overhead > seconds:
+            if outcome.declined is None:
+                timed.append(_Timed(cost(smaller), outcome.seconds))
+            if timed and _extrapolated(timed, cost(call), overhead) - overhead > seconds:
                 return TOO_SLOW
         return None
+
+    def _steps_up_to(self, call: Call, seconds: float) -> list[Call]:
+        """At least two smaller versions, starting from one that is safe and cheap."""
+        steps = []
+        for smaller in _smaller_calls(self._domain, call, _STEP):
+            steps.append(smaller)
+            is_cheap = self._typical_seconds(smaller) <= seconds / _STEP
+            if len(steps) > 1 and is_cheap and self._is_safe(smaller):
+                break
+        return steps[::-1]

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PrivateAttr
 from pydantic_core import to_json
 
 from convspec.conformance.cases.stored import Record, StoredCase
+from convspec.conformance.coverage.reached import GoalCount
 from convspec.conformance.files import write_atomically
-from convspec.conformance.judging.comparison import Element, Kind, Spread
+from convspec.conformance.judging.capabilities import Capabilities
+from convspec.conformance.judging.failure import Element, FailureKind
+from convspec.conformance.judging.patterns import ErrorPattern
+from convspec.conformance.known.entries import EntryData
 from convspec.spec.text import encodable
 
 Status = Literal["pass", "fail", "known", "unsupported"]
-Passes = Literal["forward", "forward+backward"]
+TimedPasses = Literal["forward", "forward+backward"]
 Command = Literal["check", "fuzz", "replay", "bench"]
 FORMAT = 1
 
@@ -21,19 +25,24 @@ FORMAT = 1
 class ErrorMap(Record):
     shape: tuple[int, ...]
     cells: Annotated[list[list[float]], Field(min_length=1)]
-    """Error over bound along the last two axes, in coarse blocks, with the worst of the other axes."""
+    """Error over bound along the last two axes, in blocks, with the worst of the other axes."""
 
     @classmethod
-    def of(cls, spreads: Iterable[Spread | None]) -> "ErrorMap | None":
+    def of(cls, patterns: Iterable[ErrorPattern | None]) -> "ErrorMap | None":
         """From the failing case that shows most: the smallest one is often a single element."""
-        best = max(filter(None, spreads), key=lambda spread: (min(spread.cells.shape), spread.cells.size), default=None)
+
+        def detail(pattern: ErrorPattern) -> tuple[int, int]:
+            return min(pattern.cells.shape), pattern.cells.size
+
+        best = max(filter(None, patterns), key=detail, default=None)
         if best is None:
             return None
-        return cls(shape=best.shape, cells=[[float(f"{v:.3g}") for v in row] for row in best.cells])
+        cells = [[float(f"{excess:.3g}") for excess in row] for row in best.cells]
+        return cls(shape=best.shape, cells=cells)
 
 
 class Finding(Record):
-    kind: Kind
+    kind: FailureKind
     tensor: str | None
     message: str
     element: Element | None
@@ -53,14 +62,8 @@ class Finding(Record):
     script: str
     reproduced: bool | None = None
     """Whether the script showed the failure, if it was run."""
-    entries: list[dict[str, Any]] = []
+    entries: list[EntryData] = []
     """The known-failure entries that would cover it."""
-
-
-class Reach(Record):
-    reached: int
-    missed: list[str] = []
-    """What the rules and SUPPORTS allow, but no judged case had."""
 
 
 class Accuracy(Record):
@@ -77,10 +80,10 @@ class Timing(Record):
     op: str
     dtype: str
     workload: str
-    passes: Passes
+    passes: TimedPasses
     shapes: dict[str, tuple[int, ...]] = {}
     is_as_stated: bool = True
-    """Or else it is the nearest workload that the backend accepts, and is not compared with others."""
+    """Or else it is the nearest workload that the backend accepts, and is not compared."""
     status: Literal["timed", "wrong", "too slow", "declined"]
     is_known: bool = False
     """It is wrong, but a known failure covers that."""
@@ -123,15 +126,15 @@ class Result(Record):
     weak: int = 0
     """Judged cases that an all-zero output would have passed."""
     unjudged: dict[str, float] = {}
-    """For each result, the share of its elements that was left open, as a mean over the cases."""
+    """For each result, the share of its elements left unjudged, as a mean over the cases."""
     laws: dict[str, int] = {}
     """The cases on which each law held."""
-    coverage: dict[str, Reach] = {}
+    coverage: dict[str, GoalCount] = {}
     declined_reasons: dict[str, int] = {}
     declined_when: str | None = None
     not_exercised: list[str] = []
     left_out: list[tuple[str, str]] = []
-    """The same and more for the last line, in a few words each, with the kind of thing that it is."""
+    """The same and more for the last line, in a few words each, with its kind."""
     stopped: str | None = None
     """Where time or memory ran out."""
     no_verdict: str | None = None
@@ -146,7 +149,7 @@ class Agreement(Record):
     dtype: str
     cases: int = 0
     disagreeing: int = 0
-    """Cases on which the two are further apart than two correct kernels can be."""
+    """Cases on which the two differ by more than two correct kernels can."""
     worst: float = 0.0
     """The largest gap over that distance, leaving out cases that hit a known failure."""
 
@@ -172,6 +175,21 @@ class BackendInfo(Record):
     """What the file holds, or could do, and no case reaches."""
     emulated: bool = False
     notes: list[str] = []
+
+    @classmethod
+    def of(cls, backend: Capabilities) -> "BackendInfo":
+        description = backend.description
+        return cls(
+            name=backend.name,
+            arrays=description.arrays,
+            versions=description.versions,
+            digest=description.digest,
+            operators=list(backend.domains),
+            dtypes=list(description.dtypes),
+            emulated=description.is_emulated,
+            left_out=list(description.left_out),
+            notes=list(backend.misspelt_parameters()),
+        )
 
 
 class Report(Record):
@@ -217,40 +235,50 @@ class Report(Record):
         return [] if self.shards else [use for use in self.known_failures if not use.failures]
 
     @property
+    def judged_results(self) -> list[Result]:
+        return [result for result in self.results if result.status != "unsupported"]
+
+    @property
     def problem(self) -> str | None:
         """Why the run gives no verdict, if so."""
-        if self.interrupted or self.incomplete:
-            return self.incomplete or "interrupted; the report is partial"
-        for result in (result for result in self.results if result.no_verdict):
-            return f"{result.op} in {result.dtype} on {result.backend}: {result.no_verdict}"
-        # Only the merged report can tell what no shard has judged.
-        if self.shards or self.command == "replay":
-            return None
-        judged = {(result.backend, result.op) for result in self.results if result.status != "unsupported"}
-        for backend in self.backends:
-            for op in self.requested_ops:
-                if (backend.name, op) not in judged:
-                    return f"{op} is unsupported on {backend.name}"
-        if missing := next(self._dtypes_not_run(), None):
-            return missing
-        if not judged:
-            return "everything was unsupported"
-        # One that lacks the dtypes asked for has declined nothing.
-        idle = {result.backend for result in self.results if result.declined} - {name for name, _ in judged}
-        return f"everything was unsupported on {min(idle)}" if idle else None
+        return next(self._problems(), None)
 
-    def _dtypes_not_run(self) -> Iterator[str]:
-        judged = {(result.backend, result.dtype) for result in self.results if result.status != "unsupported"}
+    def _problems(self) -> Iterator[str]:
+        if self.interrupted or self.incomplete:
+            yield self.incomplete or "interrupted; the report is partial"
+        for result in self.results:
+            if result.no_verdict:
+                yield f"{result.op} in {result.dtype} on {result.backend}: {result.no_verdict}"
+        # Only the merged report can tell what no shard has judged.
+        if not self.shards and self.command != "replay":
+            yield from self._unjudged_requests()
+
+    def _unjudged_requests(self) -> Iterator[str]:
+        judged = self.judged_results
+        names = [backend.name for backend in self.backends]
+        ops = {(result.backend, result.op) for result in judged}
+        for name in names:
+            for op in self.requested_ops:
+                if (name, op) not in ops:
+                    yield f"{op} is unsupported on {name}"
+        dtypes = {(result.backend, result.dtype) for result in judged}
         for dtype in self.requested_dtypes:
-            lacking = [backend.name for backend in self.backends if (backend.name, dtype) not in judged]
+            lacking = [name for name in names if (name, dtype) not in dtypes]
             # Nobody asked for any one of the default backends.
-            if lacking and not (self.has_default_backends and len(lacking) < len(self.backends)):
+            if lacking and not (self.has_default_backends and lacking != names):
                 yield f"{dtype} never ran on {lacking[0]}"
+        if not judged:
+            yield "everything was unsupported"
+        # One that lacks the dtypes asked for has declined nothing.
+        declining = {result.backend for result in self.results if result.declined}
+        for name in sorted(declining - {result.backend for result in judged}):
+            yield f"everything was unsupported on {name}"
 
     @property
     def exit_code(self) -> int:
         """0 if the backends conform, 1 if one does not, 2 if there is no verdict."""
-        if any(r.status == "fail" for r in self.results) or any(timing.is_failure for timing in self.timings):
+        has_wrong_result = any(result.status == "fail" for result in self.results)
+        if has_wrong_result or any(timing.is_failure for timing in self.timings):
             return 1
         return 2 if self.problem else 0
 
@@ -261,37 +289,24 @@ class Report(Record):
     def __bool__(self) -> bool:
         return self.ok
 
-    def add_known_failures(self, uses: Iterable[KnownFailureUse]) -> None:
-        for use in uses:
-            same = (ours for ours in self.known_failures if (ours.backend, ours.place) == (use.backend, use.place))
-            if ours := next(same, None):
-                ours.cases, ours.failures = ours.cases + use.cases, ours.failures + use.failures
-            else:
-                self.known_failures.append(use.model_copy())
-
-    def absorb(self, part: "Report") -> None:
-        """Adds another part of the same run."""
-        names = {backend.name for backend in self.backends}
-        self.backends += [backend for backend in part.backends if backend.name not in names]
-        self.unavailable |= part.unavailable
-        self.split = self.split or part.split
-        self.results += part.results
-        self.agreement += part.agreement
-        self.timings += part.timings
-        self.peaks += [peak for peak in part.peaks if peak not in self.peaks]
-        self.add_known_failures(part.known_failures)
-
     def as_json(self) -> str:
         return to_json(_encodable(self.model_dump()), inf_nan_mode="strings").decode()
+
+    @property
+    def new_entries(self) -> list[EntryData]:
+        """The known-failure entries that would cover its new findings."""
+        findings = (finding for result in self.results for finding in result.findings)
+        return [entry for finding in findings for entry in finding.entries]
 
     def write_json(self, path: Path | str) -> None:
         write_atomically(Path(path), self.as_json() + "\n")
 
 
-def _encodable(data: Any) -> Any:
+def _encodable(data: object) -> object:
     """Any text in a report may hold a file name that is not in UTF-8."""
     if isinstance(data, dict):
         return {_encodable(key): _encodable(value) for key, value in data.items()}
+    # A tensor's values are many, and hold no text.
     if isinstance(data, list | tuple) and data and not isinstance(data[0], int | float):
         return [_encodable(item) for item in data]
     return encodable(data) if isinstance(data, str) else data

@@ -1,16 +1,24 @@
-"""The tables and notes of a report, as plain text that every format shares."""
+"""The tables of a report, as plain text that every format shares.
+
+To add a column, add a Column to `_verdict_columns` or `_timing_columns`. The terminal, Markdown and
+HTML all show it. A figure that the report does not hold yet needs a field in model.py first.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from statistics import geometric_mean
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-from convspec.conformance.report.model import Report, Result, Timing
-from convspec.conformance.settings import Settings
-from convspec.spec.numerics.precision import PRECISIONS
+from convspec.conformance.coverage.goals import KIND_LABELS
+from convspec.conformance.report.model import Agreement, Report, Result, Timing
 from convspec.spec.text import percent
 
-_MOST_MISSED = 6
+Row = TypeVar("Row")
+
+# Larger numbers are written with an exponent, so that a figure takes at most four characters.
+_LARGEST_PLAIN = 1e4
 
 
 class Cell(NamedTuple):
@@ -25,135 +33,168 @@ class Table(NamedTuple):
     legend: list[str]
 
 
-def short(number: float) -> str:
-    if number >= 1e4:
-        return f"{number:.0e}".replace("e+0", "e").replace("e+", "e")
-    return f"{number:.1f}" if number < 10 else f"{number:.0f}"
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    heading: str
+    cell: Callable[[Row], Cell | str]
+    legend: str = ""
+    """What the column means, if its heading does not say."""
 
 
-def _verdict_cell(result: Result | None) -> Cell:
+class UnitRow(NamedTuple):
+    """One operator and dtype."""
+
+    op: str
+    dtype: str
+    results: Mapping[str, Result]
+    """By backend."""
+    agreements: Sequence[Agreement]
+
+
+def _verdict_columns(report: Report) -> Iterator[Column[UnitRow]]:
+    yield Column("operator", lambda row: row.op)
+    yield Column("dtype", lambda row: row.dtype)
+    legend = (
+        "Each cell: verdict, cases, worst error over its bound, 90th-percentile error in ULP of "
+        "the largest term."
+    )
+    names = [*(info.name for info in report.backends), *(each.backend for each in report.results)]
+    for name in dict.fromkeys(names):
+        yield Column(
+            name, partial(_verdict_cell, name), "" if report.command == "replay" else legend
+        )
+    if report.agreement:
+        yield Column(
+            "disagreement",
+            _disagreement_cell,
+            "disagreement: the widest gap between two backends, over what two correct kernels may "
+            "differ by.",
+        )
+
+
+def _verdict_cell(backend: str, row: UnitRow) -> Cell:
+    result = row.results.get(backend)
     if result is None:
         return Cell("")
     figures = "" if result.status == "unsupported" else f" {result.cases:>4}"
     if result.accuracy and result.status in ("pass", "known"):
-        figures += f" {result.accuracy.error_over_bound:4.2f} {short(result.accuracy.ulp):>4}"
+        figures += f" {result.accuracy.error_over_bound:4.2f} {_short(result.accuracy.ulp):>4}"
     return Cell(figures, result.status)
 
 
+def _disagreement_cell(row: UnitRow) -> str:
+    return _figure(max((each.worst for each in row.agreements), default=None), ".2g")
+
+
+def _timing_columns() -> Iterator[Column[Timing]]:
+    yield Column("operator", lambda timing: timing.op)
+    yield Column("dtype", lambda timing: timing.dtype)
+    yield Column("workload", lambda timing: timing.workload + ("" if timing.is_as_stated else "*"))
+    yield Column("passes", lambda timing: timing.passes)
+    yield Column("backend", lambda timing: timing.backend)
+    yield Column("ms", _time_cell, "ms: the median. spread: the interquartile range over it.")
+    yield Column("spread", lambda timing: _figure(timing.spread, ".0%"))
+    yield Column("GFLOP/s", lambda timing: _figure(timing.gflops, ".1f"))
+    yield Column("GB/s", lambda timing: _figure(timing.gigabytes_per_second, ".1f"))
+    yield Column("roofline", lambda timing: _figure(timing.roofline_share, ".0%"))
+    yield Column("peak MB", lambda timing: _figure(timing.peak_bytes, ".0f", unit=1e6))
+    yield Column("speed-up", lambda timing: _figure(timing.speedup, ".2f"))
+
+
+def _time_cell(timing: Timing) -> Cell:
+    if timing.seconds is None:
+        return Cell("", timing.status)
+    milliseconds = timing.seconds * 1e3
+    return Cell(f"{milliseconds:.3f}" if milliseconds < 1 else f"{milliseconds:.2f}")
+
+
+def _figure(value: float | None, form: str, unit: float = 1) -> str:
+    return "" if value is None else format(value / unit, form)
+
+
+def _short(number: float) -> str:
+    if number >= _LARGEST_PLAIN:
+        return f"{number:.0e}".replace("e+0", "e").replace("e+", "e")
+    return f"{number:.1f}" if number < 10 else f"{number:.0f}"
+
+
+def _table(columns: Iterable[Column[Row]], rows: Iterable[Row], remarks: Iterable[str]) -> Table:
+    columns = list(columns)
+
+    def cell(column: Column[Row], row: Row) -> Cell:
+        content = column.cell(row)
+        return Cell(content) if isinstance(content, str) else content
+
+    legends = dict.fromkeys(column.legend for column in columns if column.legend)
+    return Table(
+        headings=[column.heading for column in columns],
+        rows=[[cell(column, row) for column in columns] for row in rows],
+        legend=[*legends, *remarks],
+    )
+
+
 def verdicts(report: Report) -> Table:
-    names = list(dict.fromkeys([*(info.name for info in report.backends), *(r.backend for r in report.results)]))
-    rows: dict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
+    results: dict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
     for result in report.results:
-        rows[result.op, result.dtype][result.backend] = result
-    gaps: dict[tuple[str, str], list[float]] = defaultdict(list)
+        results[result.op, result.dtype][result.backend] = result
+    agreements: dict[tuple[str, str], list[Agreement]] = defaultdict(list)
     for agreement in report.agreement:
-        gaps[agreement.op, agreement.dtype].append(agreement.worst)
-    table = Table(["operator", "dtype", *names], [], [])
-    for key, row in rows.items():
-        table.rows.append([*map(Cell, key), *(_verdict_cell(row.get(name)) for name in names)])
-        table.rows[-1].extend([Cell(f"{max(gaps[key]):.2g}" if gaps[key] else "")] * bool(report.agreement))
-    if report.command != "replay":
-        table.legend.append(
-            "Each cell: verdict, cases, worst error over its bound, 90th-percentile error in ULP of the largest term."
-        )
-    if report.agreement:
-        table.headings.append("apart")
-        table.legend.append("apart: the widest gap between two backends, over what two correct kernels may differ by.")
-    if held := [((r.op, law), cases) for r in report.results for law, cases in r.laws.items() if cases]:
-        table.legend.append(f"Laws that also held: {len(dict(held))}, on {sum(cases for _, cases in held)} cases.")
-    if shares := [(share, name, r) for r in report.results for name, share in r.unjudged.items()]:
+        agreements[agreement.op, agreement.dtype].append(agreement)
+    rows = [UnitRow(*unit, results[unit], agreements[unit]) for unit in results]
+    return _table(_verdict_columns(report), rows, _verdict_remarks(report))
+
+
+def _verdict_remarks(report: Report) -> Iterator[str]:
+    laws = Counter[tuple[str, str]]()
+    for result in report.results:
+        laws += Counter({(result.op, law): cases for law, cases in result.laws.items()})
+    if laws:
+        yield f"Laws that also held: {len(laws)}, on {laws.total()} cases."
+    shares = [
+        (share, name, each) for each in report.results for name, share in each.unjudged.items()
+    ]
+    if shares:
         share, name, worst = max(shares, key=lambda each: each[0])
-        table.legend.append(f"Elements left unjudged: at most {percent(share)}, of {name} in {worst.op} {worst.dtype}.")
-    if reach := coverage(report):
-        parts = (f"{reached}{f' of {total}' * (total > reached)} {kind}" for kind, (reached, total) in reach.items())
-        table.legend.append(f"Covered: {', '.join(parts)}.")
-    return table
+        where = f"{name} in {worst.op} {worst.dtype}"
+        yield f"Elements left unjudged: at most {percent(share)}, of {where}."
+    parts = [
+        f"{reached} {kind}" if reached == total else f"{reached} of {total} {kind}"
+        for kind, (reached, total) in coverage(report).items()
+    ]
+    if parts:
+        yield f"Covered: {', '.join(parts)}."
 
 
 def coverage(report: Report) -> dict[str, tuple[int, int]]:
-    """By kind: what was reached, and what could be."""
-    reached, totals = Counter[str](), Counter[str]()
+    """For each kind of goal, how many were reached, and how many could be."""
+    reached = Counter[str]()
+    totals = Counter[str]()
     for result in (result for result in report.results if result.status != "unsupported"):
-        for kind, reach in result.coverage.items():
-            reached[kind] += reach.reached
-            totals[kind] += reach.reached + len(reach.missed)
+        for key, count in result.coverage.items():
+            kind = KIND_LABELS.get(key, key)
+            reached[kind] += count.reached
+            totals[kind] += count.reached + len(count.missed)
     return {kind: (reached[kind], total) for kind, total in totals.items() if total}
 
 
-def _timing_cells(timing: Timing) -> list[Cell]:
-    if timing.seconds is None:
-        return [Cell("", timing.status), *[Cell("")] * 6]
-    figures = [
-        (timing.seconds * 1e3, ".3f" if timing.seconds < 1e-3 else ".2f"),
-        (timing.spread, ".0%"),
-        (timing.gflops, ".1f"),
-        (timing.gigabytes_per_second, ".1f"),
-        (timing.roofline_share, ".0%"),
-        (timing.peak_bytes and timing.peak_bytes / 1e6, ".0f"),
-        (timing.speedup, ".2f"),
-    ]
-    return [Cell("" if value is None else format(value, form)) for value, form in figures]
-
-
 def timings(report: Report) -> Table:
-    headings = ["operator", "dtype", "workload", "passes", "backend", "ms", "spread", "GFLOP/s", "GB/s", "roofline"]
-    table = Table([*headings, "peak MB", "speed-up"], [], [])
-    for timing in report.timings:
-        names = timing.op, timing.dtype, timing.workload + "*" * (not timing.is_as_stated), timing.passes
-        table.rows.append([*map(Cell, (*names, timing.backend)), *_timing_cells(timing)])
-    table.legend.append("ms: the median. spread: the interquartile range over it.")
+    return _table(_timing_columns(), report.timings, _timing_remarks(report))
+
+
+def _timing_remarks(report: Report) -> Iterator[str]:
     for peak in report.peaks:
-        rates = f"{peak.gflops:.0f} GFLOP/s in a matrix product and {peak.gigabytes_per_second:.0f} GB/s in a copy"
-        table.legend.append(f"roofline of {peak.device} in {peak.dtype}: {rates}.")
+        yield (
+            f"roofline of {peak.device} in {peak.dtype}: {peak.gflops:.0f} GFLOP/s in a matrix "
+            f"product and {peak.gigabytes_per_second:.0f} GB/s in a copy."
+        )
     if not all(timing.is_as_stated for timing in report.timings):
-        table.legend.append("*: changed to the nearest workload that the backend accepts.")
+        yield "*: changed to the nearest workload that the backend accepts."
     speedups: dict[tuple[str, str], list[float]] = defaultdict(list)
     for timing in report.timings:
         if timing.speedup and timing.backend != report.baseline:
             speedups[timing.backend, timing.passes].append(timing.speedup)
     for (backend, passes), ratios in speedups.items():
-        mean = f"{geometric_mean(ratios):.2f} times as fast as {report.baseline}"
-        table.legend.append(f"{backend}, {passes}: {mean}, as a geometric mean over {len(ratios)} workloads.")
-    return table
-
-
-def _remarks(result: Result, aims_to_cover: bool) -> Iterator[tuple[str, str]]:
-    yield from (("Not exercised", gap) for gap in result.not_exercised)
-    missed = [goal for reach in result.coverage.values() for goal in reach.missed]
-    if missed and aims_to_cover and result.status in ("pass", "known"):
-        more = f"; and {len(missed) - _MOST_MISSED} more" * (len(missed) > _MOST_MISSED)
-        yield "Not reached", "; ".join(missed[:_MOST_MISSED]) + more
-    if result.declined:
-        when = f", when {result.declined_when}" * bool(result.declined_when)
-        yield "Declined", f"{result.declined} cases{when}: {next(iter(result.declined_reasons), 'no reason given')}"
-    if result.no_verdict:
-        yield "No verdict", result.no_verdict
-    if result.weak * 2 > result.cases and result.status == "pass":
-        yield "Weak evidence", "an all-zero output would pass most cases"
-    yield from (("Known failures", finding.known.strip()) for finding in result.findings if finding.known is not None)
-
-
-def notes(report: Report) -> dict[str, list[tuple[str, str]]]:
-    """By heading: what each note is about, and what it says."""
-    aims_to_cover = report.command == "check" and report.requested_cases >= Settings().cases
-    remarks: list[tuple[Result | Timing, str, str]] = [
-        (result, *remark) for result in report.results for remark in _remarks(result, aims_to_cover)
-    ]
-    remarks += [(timing, "Workloads", f"{timing.workload}: {timing.note}") for timing in report.timings if timing.note]
-    grouped: dict[tuple[str, str, str], list[Result | Timing]] = defaultdict(list)
-    for subject, heading, text in remarks:
-        grouped[heading, subject.backend, text].append(subject)
-    sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for name, reason in report.unavailable.items():
-        sections["Not run"].append((f"{name} cannot run here", reason))
-    for (heading, backend, text), subjects in grouped.items():
-        ops, dtypes = dict.fromkeys(s.op for s in subjects), [d for d in PRECISIONS if d in {s.dtype for s in subjects}]
-        sections[heading].append((f"{backend} {', '.join(ops)} ({', '.join(dtypes)})", text))
-    for use in report.stale_known_failures:
-        about = f"{use.place}: none of the {use.cases} cases that it covers failed on {use.backend}"
-        sections["Known failures that did not occur"].append((about, use.reason.strip()))
-    for info in report.backends:
-        emulated = ["It is emulated on the CPU: it was not run on a GPU, and is not timed."] * info.emulated
-        for text in (*emulated, *info.notes):
-            sections["Backends"].append((info.name, text))
-    return sections
+        yield (
+            f"{backend}, {passes}: {geometric_mean(ratios):.2f} times as fast as "
+            f"{report.baseline}, as a geometric mean over {len(ratios)} workloads."
+        )

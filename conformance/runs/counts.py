@@ -1,171 +1,148 @@
-"""Counts what one backend was sent and how much of it was judged, and says what a pass would leave out."""
+"""Counts what one backend was sent on one operator and dtype, and how much of it was judged."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
 
-from convspec.backends.layouts import CONTIGUOUS
-from convspec.conformance.cases.case import GRAD, Case
+from convspec.conformance import defaults
+from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.sizing import cost
-from convspec.conformance.coverage.boundaries import Landmarks
-from convspec.conformance.coverage.goals import LAID_OUT, Coverage
-from convspec.conformance.judging.comparison import MOST_UNJUDGED, Accuracy, is_weak, unjudged_share
-from convspec.conformance.judging.outcome import Gap, Trial
-from convspec.conformance.report import model as report
-from convspec.conformance.report.model import Reach
+from convspec.conformance.coverage.boundaries import BoundaryCoverage
+from convspec.conformance.coverage.goals import Goal
+from convspec.conformance.coverage.reached import GoalCount, GoalCoverage
+from convspec.conformance.judging.comparison import WorstError
+from convspec.conformance.judging.errors import MOST_UNJUDGED, unjudged_share, zeros_would_pass
+from convspec.conformance.judging.outcome import NO_REASON, Gap, Outcome
+from convspec.conformance.report.model import Accuracy
 from convspec.conformance.runs.declines import decline_condition
-from convspec.spec.language.expressions import Scope
-from convspec.spec.model.operator import Call
-from convspec.spec.text import percent
+from convspec.conformance.triage.findings import SentCase
+from convspec.spec.arguments import GRAD
+from convspec.spec.language.values import Scope
+from convspec.spec.model.call import Call
 
 # Enough for ten default runs, so that a fuzzing run does not grow.
-_REMEMBERED_CASES = 3000
-# Far-away positions and jumps leave a little open in any run. Less than this stays out of the last line.
-_NOTABLY_UNJUDGED = 0.05
+_REMEMBERED_CASES = 10 * defaults.CASES
+_BOUNDARIES = "boundaries and ties"
 
 
-class Omission(NamedTuple):
-    """Something that a run left out."""
-
-    kind: str
-    brief: str
-    """For the last line."""
-    full: str
-    """For the notes, unless they have a section of their own for it."""
-
-
-class Sent(NamedTuple):
-    digest: str
-    scope: Scope
-
-
-@dataclass
-class _Unjudged:
-    total: float = 0.0
-    cases: int = 0
-
-
-class Evidence:
+class Counts:
     def __init__(self, domain: Domain, has_layouts: bool) -> None:
-        self._domain, self._has_layouts = domain, has_layouts
-        self.judged = self.weak = 0
+        self.operator = domain.operator
+        self._has_layouts = has_layouts
+        self.judged = 0
+        self.weak = 0
+        """The judged cases that an output of zeros would have passed."""
         self.returned = 0
-        """The cases whose outputs were compared with the spec's. A crash is judged, but returns none."""
+        """The cases whose outputs were compared. A crash is judged, but returns none."""
         self.telling = 0
-        """Those of them that are mostly judged, and that zeros would not pass."""
-        self.sent: list[Sent] = []
+        """Those of them that are not weak, and whose output is mostly judged."""
+        self.sent: list[SentCase] = []
         self.declined: Counter[str] = Counter()
-        self.strict: Counter[str] = Counter()
-        self.landmarks = Landmarks()
-        self._declined_scopes: list[Scope] = []
-        self._too_large: Counter[str] = Counter()
-        self._smallest_too_large: dict[str, Call] = {}
-        self._gaps: Counter[str] = Counter()
-        self._first_gaps: dict[str, Gap] = {}
+        """By reason."""
+        self.too_large: Counter[str] = Counter()
+        self.smallest_too_large: dict[str, Call] = {}
+        """Both by reason."""
+        self.gaps: Counter[str] = Counter()
+        self.first_gaps: dict[str, Gap] = {}
         """Both by the gap's brief form."""
-        self._unjudged: dict[str, _Unjudged] = defaultdict(_Unjudged)
-        self._coverage = Coverage(domain)
+        self.laws: dict[str, int] = {}
+        """The cases on which each law held."""
+        self._strict: Counter[str] = Counter()
+        self._declined_scopes: list[Scope] = []
+        self._unjudged_totals: dict[str, float] = defaultdict(float)
+        self._cases_by_result: Counter[str] = Counter()
+        self._goals = GoalCoverage(domain)
+        self._boundaries = BoundaryCoverage()
         self._has_gradients = False
-        self._worst = Accuracy()
+        self._worst = WorstError()
         self._ulps: Counter[float] = Counter()
         """Rounded, so that a long run does not grow."""
 
-    def add_declined(self, case: Case, reason: str) -> None:
-        self.declined[reason or "no reason given"] += 1
-        if len(self._declined_scopes) < _REMEMBERED_CASES:
+    def add_declined(self, reason: str, case: Case | None = None) -> None:
+        self.declined[reason or NO_REASON] += 1
+        if case and len(self._declined_scopes) < _REMEMBERED_CASES:
             self._declined_scopes.append(case.scope)
 
     def add_too_large(self, call: Call, reason: str) -> None:
-        self._too_large[reason] += 1
-        self._smallest_too_large[reason] = min(call, self._smallest_too_large.get(reason, call), key=cost)
+        self.too_large[reason] += 1
+        smallest = self.smallest_too_large.get(reason, call)
+        self.smallest_too_large[reason] = min(call, smallest, key=cost)
 
-    @property
-    def too_large(self) -> int:
-        return self._too_large.total()
+    def add_strict(self, kind: str) -> None:
+        self._strict[kind] += 1
 
-    def add(self, case: Case, trial: Trial) -> None:
-        operator = self._domain.operator
+    def add_law(self, name: str, cases: int) -> None:
+        self.laws[name] = cases
+
+    def add_judged(self, case: Case, outcome: Outcome) -> None:
+        is_weak = zeros_would_pass(case.outputs[self.operator.family.differentiated])
         self.judged += 1
-        self.weak += (weak := is_weak(case.outputs[operator.family.differentiated]))
-        self._gaps.update({gap.brief for gap in trial.gaps})
-        self._first_gaps |= {gap.brief: gap for gap in trial.gaps if gap.brief not in self._first_gaps}
+        self.weak += is_weak
+        self.gaps.update({gap.brief for gap in outcome.gaps})
+        for gap in outcome.gaps:
+            self.first_gaps.setdefault(gap.brief, gap)
         if len(self.sent) < _REMEMBERED_CASES:
-            self.sent.append(Sent(case.digest, case.scope))
-        if not trial.observed:
-            return
+            self.sent.append(SentCase(case.digest, case.scope))
+        if outcome.compared:
+            self._add_returned(outcome, is_weak)
+            self._add_coverage(case, outcome)
+
+    def _add_returned(self, outcome: Outcome, is_weak: bool) -> None:
         shares = {
-            name: unjudged_share(expected) for name, (expected, _) in trial.observed.items() if expected.value.size
+            name: unjudged_share(expected)
+            for name, (expected, _) in outcome.compared.items()
+            if expected.value.size
         }
         for name, share in shares.items():
-            self._unjudged[name].total += share
-            self._unjudged[name].cases += 1
+            self._unjudged_totals[name] += share
+            self._cases_by_result[name] += 1
         self.returned += 1
-        self.telling += not weak and shares.get(operator.family.differentiated, 0) <= MOST_UNJUDGED
-        has_gradients = bool(trial.observed.keys() - operator.spec.outputs.keys())
+        if not is_weak and shares.get(self.operator.family.differentiated, 0) <= MOST_UNJUDGED:
+            self.telling += 1
+        if not outcome.failures:
+            self._worst |= outcome.worst_error
+            self._ulps[float(f"{outcome.worst_error.ulp:.2g}")] += 1
+
+    def _add_coverage(self, case: Case, outcome: Outcome) -> None:
+        has_gradients = outcome.has_gradients(self.operator)
         self._has_gradients |= has_gradients
-        names = [name for name in case.tensors if name != GRAD or has_gradients]
-        self._coverage.add(case.call, {name: case.layout(name) if self._has_layouts else CONTIGUOUS for name in names})
-        if not trial.failures:
-            self._worst |= trial.accuracy
-            self._ulps[float(f"{trial.accuracy.ulp:.2g}")] += 1
+        sent = case.tensors if has_gradients else case.inputs
+        layouts = {name: case.layout(name) for name in sent} if self._has_layouts else {}
+        self._goals.add(case.call, layouts)
+        self._boundaries.add(case.forward)
 
     def forget_gap(self, gap: Gap) -> None:
-        del self._gaps[gap.brief]
+        del self.gaps[gap.brief]
 
     @property
     def unjudged(self) -> dict[str, float]:
-        """For each result, the share of its elements that was left open, as a mean over the cases."""
-        return {name: tensor.total / tensor.cases for name, tensor in self._unjudged.items() if tensor.total}
+        """For each result, the share of its elements left unjudged, as a mean over the cases."""
+        totals = self._unjudged_totals
+        return {name: totals[name] / self._cases_by_result[name] for name in totals if totals[name]}
 
     def declined_when(self) -> str | None:
-        return decline_condition(self._domain.operator, self._declined_scopes, [sent.scope for sent in self.sent])
+        taken = [sent.scope for sent in self.sent]
+        return decline_condition(self.operator, self._declined_scopes, taken)
 
-    def limits(self) -> Iterator[Omission]:
-        for reason, count in self._too_large.items():
-            call = self._smallest_too_large[reason]
-            shapes = ", ".join(f"{name} {call.shapes[name]}" for name in call.operator.required_inputs)
-            yield Omission("limits", f"large cases ({reason})", f"{count} large cases: {reason}, from {shapes} on")
-
-    def omissions(self, declined_when: str | None) -> Iterator[Omission]:
-        domain = self._domain
-        if unnamed := ", ".join(name for name in domain.operator.keywords if name not in domain.keywords):
-            yield Omission(
-                "keywords",
-                f"the keywords {unnamed}",
-                f"{unnamed}: not among the function's parameters, so left at the default",
-            )
-        if domain.supports:
-            yield Omission("supports", "cases outside SUPPORTS", f"cases outside SUPPORTS: {domain.supports}")
-        # Only some cases have an optional tensor, so what is said of its gradient needs no count.
-        optional = {f"d{name}" for name in domain.operator.optional_inputs}
-        for brief, count in self._gaps.items():
-            extent = f", in {count} of {self.judged} cases" * (count < self.returned and brief not in optional)
-            yield Omission("results", f"{brief}{extent}", f"{self._first_gaps[brief]}{extent}")
-        if declined := self.declined.total():
-            portion = percent(declined / (declined + self.judged))
-            yield Omission(
-                "declined", f"{portion} of the cases (declined{f': {declined_when}' * bool(declined_when)})", ""
-            )
-        name, share = max(self.unjudged.items(), key=lambda item: item[1], default=("", 0.0))
-        if share >= _NOTABLY_UNJUDGED:
-            yield Omission("unjudged", f"{percent(share)} of {name} (unjudged)", "")
-
-    def reach(self) -> dict[str, Reach]:
-        reach = {kind: Reach(reached=n, missed=missed) for kind, (n, missed) in self._coverage.by_kind().items()}
-        if not self._has_layouts:
-            reach.pop(LAID_OUT, None)
-        elif LAID_OUT in reach and not self._has_gradients:
-            reach[LAID_OUT].missed = [goal for goal in reach[LAID_OUT].missed if f"({GRAD})" not in goal]
-        if self.landmarks.reached:
+    def coverage(self) -> dict[str, GoalCount]:
+        coverage = self._goals.by_kind(self._can_be_sent)
+        if reached := self._boundaries.reached:
             # Without drawn positions, only the rules decide which can occur.
-            missed = self.landmarks.missed() if self._domain.operator.family.draws else []
-            reach["boundaries and ties"] = Reach(reached=len(self.landmarks.reached), missed=missed)
-        return reach | {kind: Reach(reached=count) for kind, count in self.strict.items()}
+            missed = self._boundaries.missed() if self.operator.family.draws else []
+            coverage[_BOUNDARIES] = GoalCount(reached=len(reached), missed=missed)
+        return coverage | {kind: GoalCount(reached=count) for kind, count in self._strict.items()}
 
-    def accuracy(self) -> report.Accuracy | None:
+    def _can_be_sent(self, goal: Goal) -> bool:
+        if goal.layout is None:
+            return True
+        tensor, _ = goal.layout
+        return self._has_layouts and (tensor != GRAD or self._has_gradients)
+
+    def accuracy(self) -> Accuracy | None:
         if not self._ulps:
             return None
-        typical = sorted(self._ulps.elements())[self._ulps.total() * 9 // 10]
-        return report.Accuracy(error_over_bound=self._worst.of_bound, ulp=typical, worst_ulp=self._worst.ulp)
+        ulps = sorted(self._ulps.elements())
+        return Accuracy(
+            error_over_bound=self._worst.of_bound,
+            ulp=ulps[len(ulps) * 9 // 10],
+            worst_ulp=self._worst.ulp,
+        )

@@ -2,85 +2,115 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from convspec.conformance.cases.solver import is_integer, options, slot_name, slots
-from convspec.conformance.coverage.goals import option_text
-from convspec.spec.language.expressions import Scope
-from convspec.spec.language.functions import components
+from convspec.backends.layouts import CONTIGUOUS
+from convspec.conformance.cases.conditions import has_option
+from convspec.spec.language.values import Scope, TensorFacts, components
 from convspec.spec.model.operator import Operator
+from convspec.spec.model.variables import Variable
 from convspec.spec.numerics.precision import Array
 
+# Of vectors and warps, which kernels ask their sizes to be multiples of.
 _WIDTHS = (2, 4, 8, 16, 32, 64)
+# A longer condition would not be read.
 _MOST_ALTERNATIVES = 4
+# The pairs of this many clauses take about a tenth of a second.
 _MOST_PAIRED = 150
-# A condition that leaves out more of the declined cases than this would mislead.
+# Some pair of clauses fits by chance, so a pair must do twice as well as one alone.
+_PAIR_WEIGHT = 0.5
+# A condition that explains less of the declined cases than this would mislead.
 _LEAST_EXPLAINED = 0.8
 
-Clauses = dict[str, Array]
-"""For each, the cases that meet it."""
+
+class _Clause(NamedTuple):
+    text: str
+    holds: Array
+    """For each case."""
+    weight: float = 1
 
 
-def decline_condition(operator: Operator, declined: Sequence[Scope], taken: Sequence[Scope]) -> str | None:
-    """Alternatives that no case taken meets, chosen one by one for the most declined cases that they add."""
+def decline_condition(
+    operator: Operator, declined: Sequence[Scope], taken: Sequence[Scope]
+) -> str | None:
+    """Alternatives that no case taken meets, each chosen for the declined cases that it adds."""
     if not (declined and taken):
         return None
     is_declined = np.arange(len(declined) + len(taken)) < len(declined)
-    clauses = dict(_clauses(operator, [*declined, *taken], is_declined))
-    left, chosen = is_declined.copy(), list[str]()
-    while left.any() and len(chosen) < _MOST_ALTERNATIVES:
-        best = _best(clauses, left, is_declined)
+    clauses = list(_clauses(operator, [*declined, *taken], is_declined))
+    unexplained = is_declined.copy()
+    chosen: list[str] = []
+    while unexplained.any() and len(chosen) < _MOST_ALTERNATIVES:
+        best = _best(clauses, unexplained, is_declined)
         if best is None:
             break
-        chosen.append(best[0])
-        left &= ~best[1]
-    if left.sum() > (1 - _LEAST_EXPLAINED) * len(declined):
+        chosen.append(best.text)
+        unexplained &= ~best.holds
+    if unexplained.sum() > (1 - _LEAST_EXPLAINED) * len(declined):
         return None
-    return "mostly " * bool(left.any()) + " or ".join(chosen)
+    condition = " or ".join(chosen)
+    return f"mostly {condition}" if unexplained.any() else condition
 
 
-def _best(clauses: Clauses, left: Array, is_declined: Array) -> tuple[str, Array] | None:
-    """A pair of clauses must do twice as well as one alone, because some pair fits by chance."""
-    useful = sorted(clauses, key=lambda text: -(clauses[text] & left).sum())
-    mixed = [text for text in useful if (clauses[text] & ~is_declined).any()][:_MOST_PAIRED]
-    singles = [(text, clauses[text], 2) for text in useful]
-    pairs = [(f"{a} and {b}", clauses[a] & clauses[b], 1) for a, b in combinations(mixed, 2)]
-    pure = [each for each in singles + pairs if (each[1] & left).any() and not (each[1] & ~is_declined).any()]
-    return max(pure, key=lambda each: (each[1] & left).sum() * each[2])[:2] if pure else None
+def _best(clauses: Sequence[_Clause], unexplained: Array, is_declined: Array) -> _Clause | None:
+    def explains(clause: _Clause) -> float:
+        return clause.weight * int((clause.holds & unexplained).sum())
+
+    def holds_on_a_taken_case(clause: _Clause) -> bool:
+        return bool((clause.holds & ~is_declined).any())
+
+    singles = sorted(clauses, key=explains, reverse=True)
+    too_wide = list(filter(holds_on_a_taken_case, singles))[:_MOST_PAIRED]
+    pairs = [
+        _Clause(f"{a.text} and {b.text}", a.holds & b.holds, _PAIR_WEIGHT)
+        for a, b in combinations(too_wide, 2)
+    ]
+    fitting = (each for each in singles + pairs if not holds_on_a_taken_case(each))
+    return max(filter(explains, fitting), key=explains, default=None)
 
 
-def _clauses(operator: Operator, scopes: Sequence[Scope], is_declined: Array) -> Iterator[tuple[str, Array]]:
+def _clauses(operator: Operator, scopes: Sequence[Scope], is_declined: Array) -> Iterator[_Clause]:
     """The plainest come first, and so win ties."""
-    for name in (name for name in operator.keywords if not is_integer(operator, name)):
-        values = np.array([getattr(scope[name], "given", scope[name]) for scope in scopes])
-        for option in options(operator, name):
-            yield option_text(operator, name, option), values == option
+    variables = operator.variables.values()
+    for variable in (each for each in variables if not each.is_integer):
+        # A tensor's option is whether it is given.
+        values = np.array([getattr(s[variable.name], "given", s[variable.name]) for s in scopes])
+        for option in variable.options:
+            yield _Clause(has_option(variable, option), values == option)
             if not isinstance(option, bool):
-                yield f"{name} != {option!r}", values != option
-    for name in dict.fromkeys(name for name, _ in slots(operator)):
-        sizes = np.array([components(scope[name]) for scope in scopes])
-        for relation, holds in _relations(sizes, is_declined):
-            yield (
-                (f"any({name} {relation})" if sizes.shape[1] > 1 else f"{name} {relation}"),
-                np.asarray(holds.any(axis=1)),
-            )
-        for axis in range(sizes.shape[1]) if sizes.shape[1] > 1 else ():
-            for relation, holds in _relations(sizes[:, axis], is_declined):
-                yield f"{slot_name(operator, (name, axis))} {relation}", holds
-        if sizes.shape[1] > 1:
-            yield f"min({name}) != max({name})", sizes.min(axis=1) != sizes.max(axis=1)
+                yield _Clause(f"{variable.name} != {option!r}", values != option)
+    for variable in (each for each in variables if each.is_integer):
+        sizes = np.array([components(scope[variable.name]) for scope in scopes])
+        yield from _integer_clauses(variable, sizes, is_declined)
     for name in operator.spec.inputs:
-        yield f"layout({name}) != 'contiguous'", np.array([scope[name].layout != "contiguous" for scope in scopes])
+        layouts = np.array([cast(TensorFacts, scope[name]).layout for scope in scopes])
+        yield _Clause(f"layout({name}) != {CONTIGUOUS!r}", layouts != CONTIGUOUS)
+
+
+def _integer_clauses(variable: Variable, sizes: Array, is_declined: Array) -> Iterator[_Clause]:
+    """`sizes` has a row for each case, and a column for each axis."""
+    name = variable.name
+    for relation, holds in _relations(sizes, is_declined):
+        text = f"any({name} {relation})" if variable.axes > 1 else f"{name} {relation}"
+        yield _Clause(text, np.asarray(holds.any(axis=1)))
+    if variable.axes > 1:
+        for component in variable.components:
+            for relation, holds in _relations(sizes[:, component.axis], is_declined):
+                yield _Clause(f"{component} {relation}", holds)
+        yield _Clause(f"min({name}) != max({name})", sizes.min(axis=1) != sizes.max(axis=1))
 
 
 def _relations(sizes: Array, is_declined: Array) -> Iterator[tuple[str, Array]]:
-    low, high = sizes[~is_declined].min(), sizes[~is_declined].max()
-    for limit in dict.fromkeys([high, low]):
+    lowest_taken = sizes[~is_declined].min()
+    highest_taken = sizes[~is_declined].max()
+    lowest_declined = sizes[is_declined].min()
+    for limit in dict.fromkeys([highest_taken, lowest_taken]):
         yield f"> {limit}", sizes > limit
-    yield f"!= {high}", sizes != high
-    yield f"< {low}", sizes < low
-    yield f"== {sizes[is_declined].min()}", sizes == sizes[is_declined].min()
+    yield f"!= {highest_taken}", sizes != highest_taken
+    yield f"< {lowest_taken}", sizes < lowest_taken
+    yield f"== {lowest_declined}", sizes == lowest_declined
     for width in _WIDTHS:
         yield f"% {width} != 0", sizes % width != 0
     yield "% 2 == 0", sizes % 2 == 0

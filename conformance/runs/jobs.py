@@ -1,141 +1,87 @@
-"""Runs the tasks of a run here, or in several processes that each load the backends."""
+"""Runs tasks in several processes, each of which loads the backends.
+
+The pool is the standard library's, but stopping is done here, by a signal that interrupts each
+job's task. Libraries that cancel a running task do so by killing its process, which would lose the
+findings that it has made.
+"""
 
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Protocol
+from typing import cast
 
-from convspec.conformance.report.merging import combined
 from convspec.conformance.report.model import Command, Report
-from convspec.conformance.runs.run import Lineup, Unit, one_thread
+from convspec.conformance.runs.loop import Deliver, Progress, no_progress
+from convspec.conformance.runs.run import Run, Unit, one_thread
 from convspec.conformance.settings import Settings
 from convspec.spec.errors import ConvspecError
 
-Progress = Callable[[str, float], None]
-"""Told what is running and what share of the whole is done."""
+Task = Callable[[Run, Progress, Deliver], None]
+"""It delivers its results even if it is interrupted."""
+TasksFor = Callable[[list[Unit]], Sequence[Task]]
+
+_STOP = signal.SIGUSR1
 
 
-class Task(Protocol):
-    def __call__(self, lineup: Lineup, report: Report, progress: Progress, /) -> None:
-        """Adds its results to the report, even if it is interrupted."""
-
-
-Planner = Callable[[list[Unit]], Sequence[Task]]
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, with the results so far in `report`."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__()
-        self.report = report
-
-
-class StoppedError(ConvspecError):
-    """A mistake that showed only after some results, which are in `report`."""
-
-    def __init__(self, message: str, report: Report) -> None:
-        super().__init__(message)
-        self.report = report
-
-
-def no_progress(label: str, done: float) -> None:
-    pass
-
-
-def run_tasks(lineup: Lineup, plan: Planner, progress: Progress, command: Command = "check") -> Report:
-    report = lineup.blank_report()
-    report.command = command
-    progress("loading", 0)
-    with keeping_results(report):
-        (_run_here if lineup.settings.jobs == 1 else _run_in_jobs)(lineup, plan, report, progress)
-    return report
-
-
-@contextmanager
-def keeping_results(report: Report) -> Iterator[None]:
-    """Whatever ends the work early, the exception carries the results so far."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        report.interrupted = True
-        raise Interrupted(report) from None
-    except Exception as error:
-        if not report.results:
-            raise
-        report.incomplete = "it stopped at a mistake, so the report is partial"
-        if isinstance(error, ConvspecError):
-            raise StoppedError(str(error), report) from None
-        raise StoppedError(f"convspec itself failed:\n{traceback.format_exc()}", report) from error
-
-
-def _run_here(lineup: Lineup, plan: Planner, report: Report, progress: Progress) -> None:
-    with lineup.loaded(), one_thread():
-        report.absorb(lineup.blank_report())
-        tasks = plan(lineup.units())
-        for number, task in enumerate(tasks):
-
-            def advance(label: str, done: float, number: int = number) -> None:
-                progress(label, (number + done) / len(tasks))
-
-            task(lineup, report, advance)
-
-
-def _run_in_jobs(lineup: Lineup, plan: Planner, report: Report, progress: Progress) -> None:
+def run_in_jobs(run: Run, tasks_for: TasksFor, progress: Progress, deliver: Deliver) -> None:
     # A fork keeps the parsed specs, and does not run the caller's main module again.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    others, futures = set(multiprocessing.active_children()), list[Future[Report]]()
-    with ProcessPoolExecutor(lineup.settings.jobs, context, _Job.start, (lineup.settings,)) as pool:
+    other_children = set(multiprocessing.active_children())
+    futures: list[Future[list[Report]]] = []
+    arguments = (run.command, run.settings)
+    with ProcessPoolExecutor(run.settings.jobs, context, _Job.start, arguments) as pool:
         try:
-            # The second is only there to make another job load its backends meanwhile.
-            openings = [pool.submit(_Job.opening) for _ in range(min(lineup.settings.jobs, 2))]
-            opening, units = openings[0].result()
-            report.absorb(opening)
-            futures += [pool.submit(_Job.run, task) for task in plan(units)]
+            opening = pool.submit(_Job.opening)
+            # This is only there to make a second job load its backends meanwhile.
+            pool.submit(_Job.opening)
+            report, units = opening.result()
+            deliver(report)
+            futures += [pool.submit(_Job.run, task) for task in tasks_for(units)]
             for number, future in enumerate(as_completed(futures), 1):
-                results = future.result().results
-                progress(f"{results[-1].op} {results[-1].dtype}" if results else "", number / len(futures))
+                results = [result for part in future.result() for result in part.results]
+                label = f"{results[-1].op} {results[-1].dtype}" if results else ""
+                progress(label, number / len(futures))
         except BrokenProcessPool:
-            raise ConvspecError("a job was killed, perhaps for lack of memory; try fewer --jobs") from None
+            problem = "a job was killed, perhaps for lack of memory; try fewer --jobs"
+            raise ConvspecError(problem) from None
         except BaseException:
-            for job in set(multiprocessing.active_children()) - others:
+            for job in set(multiprocessing.active_children()) - other_children:
                 with suppress(ProcessLookupError):
-                    os.kill(job.pid or 0, signal.SIGUSR1)
+                    os.kill(cast(int, job.pid), _STOP)
             raise
         finally:
             pool.shutdown(cancel_futures=True)
-            for part in _finished(futures):
-                report.absorb(part)
-            report.results = combined(report.results)
-
-
-def _finished(futures: Iterable[Future[Report]]) -> list[Report]:
-    return [future.result() for future in futures if not future.cancelled() and not future.exception()]
+            for future in futures:
+                if not future.cancelled() and not future.exception():
+                    for part in future.result():
+                        deliver(part)
 
 
 class _Job:
     """The state of a job's process. Its workers stop by themselves when it ends."""
 
-    settings: Settings
-    lineup: Lineup | None = None
-    resources = ExitStack()
-    is_busy = is_stopped = False
+    _command: Command
+    _settings: Settings
+    _run: Run | None = None
+    _resources = ExitStack()
+    _is_busy = False
+    _is_stopped = False
 
     @classmethod
-    def start(cls, settings: Settings) -> None:
-        cls.settings = settings
+    def start(cls, command: Command, settings: Settings) -> None:
+        cls._command = command
+        cls._settings = settings
         # Ctrl-C and a closed terminal reach every job, but the parent decides when they stop.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGUSR1, cls._stop)
+        signal.signal(_STOP, cls._stop)
         threading.Thread(target=cls._end_with_parent, daemon=True).start()
 
     @staticmethod
@@ -146,37 +92,34 @@ class _Job:
 
     @classmethod
     def _stop(cls, *_: object) -> None:
-        cls.is_stopped = True
-        if cls.is_busy:
+        cls._is_stopped = True
+        if cls._is_busy:
             raise KeyboardInterrupt
-
-    @classmethod
-    def _loaded(cls) -> Lineup:
-        if cls.is_stopped:
-            raise KeyboardInterrupt
-        if cls.lineup is None:
-            cls.resources.enter_context(one_thread())
-            cls.lineup = cls.resources.enter_context(Lineup(cls.settings).loaded())
-        return cls.lineup
 
     @classmethod
     @contextmanager
-    def _stoppable(cls) -> Iterator[Lineup]:
-        cls.is_busy = True
+    def _stoppable_run(cls) -> Iterator[Run]:
+        cls._is_busy = True
         try:
-            yield cls._loaded()
+            if cls._is_stopped:
+                raise KeyboardInterrupt
+            if cls._run is None:
+                cls._resources.enter_context(one_thread())
+                loading = Run.of(cls._command, cls._settings).loaded()
+                cls._run = cls._resources.enter_context(loading)
+            yield cls._run
         finally:
-            cls.is_busy = False
+            cls._is_busy = False
 
     @classmethod
     def opening(cls) -> tuple[Report, list[Unit]]:
-        with cls._stoppable() as lineup:
-            return lineup.blank_report(), lineup.units()
+        with cls._stoppable_run() as run:
+            return run.report(), run.units()
 
     @classmethod
-    def run(cls, task: Task) -> Report:
-        with cls._stoppable() as lineup:
-            report = lineup.blank_report()
+    def run(cls, task: Task) -> list[Report]:
+        with cls._stoppable_run() as run:
+            parts = [run.report()]
             with suppress(KeyboardInterrupt):
-                task(lineup, report, no_progress)
-            return report
+                task(run, no_progress, parts.append)
+            return parts

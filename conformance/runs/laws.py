@@ -1,25 +1,32 @@
-"""Checks a spec's laws on generated cases, on the spec itself or on a backend."""
+"""Checks a spec's laws with a backend's own results in place of the spec's."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from itertools import takewhile
-from random import Random
+from math import ceil
 
 import numpy as np
 
-from convspec.conformance.cases.case import GRAD, Case
+from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.generation.builder import ordinary
-from convspec.conformance.runs.backend_run import Tally
-from convspec.spec.errors import ConvspecError
-from convspec.spec.evaluation.evaluation import Evaluation
-from convspec.spec.model.operator import Call, Operator
+from convspec.conformance.generation.random_cases import law_cases
+from convspec.conformance.runs.backend_run import BackendRun, Limits
+from convspec.conformance.runs.run import Unit
+from convspec.spec.arguments import GRAD
+from convspec.spec.evaluation.evaluation import OperatorOutputs
+from convspec.spec.evaluation.expected import evaluate
+from convspec.spec.evaluation.laws import law_breach
+from convspec.spec.model.call import Call
+from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import Precision
 from convspec.spec.numerics.tensor import Tensor
 
-_DRAWS_PER_CASE = 3
+# A law makes several calls, so it gets one case for so many of the operator's own.
 _CASES_PER_LAW_CASE = 30
+# The backend may decline some of a law's calls.
+_DRAWS_PER_CASE = 3
+# For another operator's law, which is run only for the calls that it makes of this one.
 _BORROWED_CASES = 3
 
 
@@ -27,61 +34,51 @@ class _NoAnswerError(Exception):
     """The backend declined or failed one of a law's calls."""
 
 
-def law_cases(domain: Domain, law: str, precision: Precision, seed: int, count: int) -> Iterator[Case]:
-    """Cases that meet the law's condition. There are none if the domain rules it out."""
-    operator = domain.operator
-    when, place = operator.spec.laws[law].when, operator.family.file.place("laws", law, "when")
-    narrowed = domain.steered(when, place)
-    for index in range(count):
-        recipe = ordinary(narrowed, Random(f"{seed}/{operator.name}/{law}/{precision.name}/{index}"))
-        if recipe is None:
-            return
-        yield recipe.build(precision)
-
-
-def breach_on_spec(law: str, case: Case) -> str | None:
-    breach = Evaluation(case.call, case.inputs, case.precision).law_breach(law, case.tensors[GRAD])
-    return breach and f"the law {law} does not hold: {breach}, for {case!r}"
-
-
-def check_laws(tally: Tally, seed: int) -> None:
+def check_laws(run: BackendRun, seed: int) -> None:
     """Runs the operator's own laws, and every other that calls it.
 
-    Each call that a law makes is judged by itself, and a wrong one becomes a finding when its own operator has its
-    turn. So an operator's verdict is the same however a run is split.
+    Each call that a law makes is judged by itself, and a wrong one becomes a finding when its own
+    operator has its turn. So an operator's verdict is the same however a run is split.
     """
-    subject, wanted = tally.subject, -(-tally.wanted // _CASES_PER_LAW_CASE)
+    operator = run.domain.operator
+    domains = run.runner.backend.domains
+    wanted = ceil(run.limits.cases / _CASES_PER_LAW_CASE)
 
     @cache
-    def tally_for(callee: Operator) -> Tally:
-        return (
-            tally
-            if callee is tally.operator
-            else Tally(subject, callee, tally.dtype, wanted, tally.known, tally.budget)
-        )
+    def run_of(callee: Operator) -> BackendRun:
+        if callee is operator:
+            return run
+        unit = Unit(callee.name, run.unit.dtype)
+        return BackendRun(run.backend, unit, Limits(wanted, run.limits.budget))
 
-    for domain in takewhile(lambda _: tally.may_go_on(), subject.domains.values()):
+    outputs = partial(_backend_outputs, run.precision, run_of)
+    for domain in takewhile(lambda _: run.may_go_on(), domains.values()):
         for name, law in domain.operator.family.laws.items():
-            callees, is_own = domain.operator.callees(law), domain.operator is tally.operator
-            if (is_own or tally.operator in callees) and all(callee.name in subject.domains for callee in callees):
-                count = wanted if is_own else min(wanted, _BORROWED_CASES)
-                held = _cases_held(domain, name, tally.precision, seed, count, tally_for)
-                tally.laws |= {name: held} if is_own else {}
+            callees = domain.operator.callees(law)
+            if not all(callee.name in domains for callee in callees):
+                continue
+            cases_held = partial(_cases_held, domain, name, run.precision, seed, outputs)
+            if domain.operator is operator:
+                run.counts.add_law(name, cases_held(wanted))
+            elif operator in callees:
+                cases_held(min(wanted, _BORROWED_CASES))
 
 
 def _cases_held(
-    domain: Domain, law: str, precision: Precision, seed: int, wanted: int, tally_for: Callable[[Operator], Tally]
+    domain: Domain, law: str, precision: Precision, seed: int, outputs: OperatorOutputs, wanted: int
 ) -> int:
     held = 0
     for case in law_cases(domain, law, precision, seed, wanted * _DRAWS_PER_CASE):
-        outputs = partial(_backend_outputs, precision, tally_for)
         try:
-            breach = Evaluation(case.call, case.inputs, precision).law_breach(law, case.tensors[GRAD], outputs)
+            breach = law_breach(case.call, law, case.tensors, precision, outputs)
         except _NoAnswerError:
             continue
         if breach:
-            problem = f"the law {law} fails although each of its calls conforms, so it is wrong: {breach}, for {case!r}"
-            raise ConvspecError(f"{domain.operator.family.file.place('laws', law)}: {problem}")
+            raise domain.operator.family.file.error(
+                ("laws", law),
+                f"the law {law} fails although each of its calls conforms, so it is wrong: "
+                f"{breach}, for {case!r}",
+            )
         held += 1
         if held == wanted:
             break
@@ -89,23 +86,32 @@ def _cases_held(
 
 
 def _backend_outputs(
-    precision: Precision, tally_for: Callable[[Operator], Tally], call: Call, tensors: Mapping[str, Tensor]
+    precision: Precision,
+    run_of: Callable[[Operator], BackendRun],
+    call: Call,
+    tensors: Mapping[str, Tensor],
 ) -> list[Tensor]:
-    """The backend's results, each with the error that it may have against the exact result of the exact inputs."""
-    operator, tally = call.operator, tally_for(call.operator)
-    arrays = {GRAD: np.zeros(call.shapes[operator.family.differentiated], precision.storage)}
+    """The backend's results, each with the error that it may have against the exact one."""
+    operator = call.operator
+    run = run_of(operator)
+    arrays = {GRAD: np.zeros(call.shape(GRAD), precision.storage)}
     for name, tensor in tensors.items():
-        exact, is_integer = tensor.shaped(tensor.total.value), operator.spec.inputs[name].type == "int"
-        arrays[name] = exact.astype(np.int64) if is_integer else precision.round(exact)
+        exact = tensor.shaped(tensor.total.value)
+        arrays[name] = operator.stored(name, exact, precision)
         if (rounding := np.abs(arrays[name].astype(float) - exact)).any():
             tensor.widen(rounding)
-    observed = tally.outputs_for_law(Recipe(call), Case(call, tally.precision, arrays))
-    if observed.keys() != operator.spec.outputs.keys():
+    if not (run.domain.admits(call) and run.may_go_on()):
+        raise _NoAnswerError
+    case = Case(call, run.precision, arrays)
+    outcome = run.attempt(Recipe(call), case, with_gradients=False).outcome
+    if outcome.failures or outcome.compared.keys() != operator.spec.outputs.keys():
         raise _NoAnswerError
     results = []
-    for name, expected in Evaluation(call, tensors, tally.precision).outputs().items():
+    for name, expected in evaluate(call, tensors, run.precision).outputs.items():
         # What is not judged may be anything, NaN included.
-        values = np.where(np.isinf(expected.bound), 0, observed[name].astype(float))
-        results.append(Tensor(name, values.shape, precision, values))
-        results[-1].widen(expected.bound + 2 * expected.slack)
+        observed = outcome.compared[name].observed.astype(float)
+        values = np.where(np.isinf(expected.bound), 0, observed)
+        result = Tensor(name, values.shape, precision, values)
+        result.widen(expected.bound + 2 * expected.slack)
+        results.append(result)
     return results

@@ -1,26 +1,29 @@
-"""The loaded backends of a run, and the units of work that they make."""
+"""A run: its settings, its loaded backends, and the units of work that they make."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from convspec.conformance.judging.runner import Subject
-from convspec.conformance.known.entries import KnownFailure, built_in_file, read_known_failures
+from convspec.conformance.judging.capabilities import Capabilities
+from convspec.conformance.judging.runner import Runner
+from convspec.conformance.known.entries import KnownFailure
+from convspec.conformance.known.reading import built_in_file, read_known_failures
 from convspec.conformance.linting.lint import checked_catalog
-from convspec.conformance.report.model import Report, Result
-from convspec.conformance.runs.backend_run import Tally
-from convspec.conformance.runs.unit import Round
+from convspec.conformance.report.model import BackendInfo, Command, Report
 from convspec.conformance.settings import Settings
 from convspec.conformance.worker.worker import Worker
 from convspec.spec.errors import ConvspecError
-from convspec.spec.model.catalog import built_in, select
+from convspec.spec.model.catalog import Catalog, built_in, select
 from convspec.spec.numerics.precision import PRECISIONS, dtype_names
 
+# Of each group, the first that this machine can run.
 _DEFAULT_BACKENDS = (("numpy",), ("cupy",), ("torch:cuda", "torch"))
-"""Of each group, the first that this machine can run."""
+# Hexadecimal digits: plenty to tell one run's shards from another's.
+_SPLIT_DIGEST_LENGTH = 12
 
 
 class Unit(NamedTuple):
@@ -33,68 +36,70 @@ class Unit(NamedTuple):
         return f"{self.op} {self.dtype}"
 
 
-class Lineup:
-    """Making one finds the mistakes in the settings; `loaded` then starts the backends."""
+class LoadedBackend(NamedTuple):
+    runner: Runner
+    known: Sequence[KnownFailure]
 
-    def __init__(self, settings: Settings, is_timed: bool = False) -> None:
-        self.settings, self.catalog = settings, checked_catalog(settings.spec)
-        self._named = select(self.catalog, settings.ops)
-        self._dtypes = dtype_names(settings.dtypes)
-        self._is_timed = is_timed
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.runner.backend
+
+    @property
+    def name(self) -> str:
+        return self.capabilities.name
+
+
+@dataclass(frozen=True)
+class Run:
+    command: Command
+    settings: Settings
+    catalog: Catalog
+    named_ops: Sequence[str]
+    named_dtypes: Sequence[str]
+    """Both are empty if the settings leave the choice to the backends."""
+    backends: Sequence[LoadedBackend] = ()
+    unavailable: Mapping[str, str] = field(default_factory=dict)
+    """The default backends that this machine cannot run, and why."""
+
+    @classmethod
+    def of(cls, command: Command, settings: Settings) -> "Run":
+        """Finds the mistakes in the settings. It has no backends until it is `loaded`."""
+        catalog = checked_catalog(settings.spec)
+        ops = [operator.name for operator in select(catalog, settings.ops)]
+        dtypes = dtype_names(settings.dtypes)
         if settings.known:
-            read_known_failures(settings.known, self.catalog, set())
-        self.subjects: dict[Subject, list[KnownFailure]] = {}
-        self._unavailable: dict[str, str] = {}
+            read_known_failures(settings.known, catalog, ())
+        return cls(command, settings, catalog, ops, dtypes)
 
     @contextmanager
-    def loaded(self) -> Iterator["Lineup"]:
-        with ExitStack() as workers:
-            for choices in [(name,) for name in self.settings.backends] or _DEFAULT_BACKENDS:
-                self._add_backend(choices, workers)
-            yield self
-
-    def _add_backend(self, choices: Sequence[str], workers: ExitStack) -> None:
-        for name in choices:
-            try:
-                worker = Worker(name, self.catalog, self.settings.timeout, self.settings.jobs, self._is_timed)
-                subject = Subject(workers.enter_context(closing(worker)), self.catalog)
-            except ConvspecError as error:
-                if self.settings.backends:
-                    raise
-                self._unavailable[name] = str(error).removeprefix(f"{name}: ")
-                continue
-            # torch:cuda:1 also goes by torch:cuda and torch.
-            aliases = {":".join((name if name != "torch" else "torch:cpu").split(":")[:parts]) for parts in (1, 2, 3)}
-            if self.settings.known:
-                self.subjects[subject] = read_known_failures(self.settings.known, self.catalog, aliases)
-            else:
-                path = built_in_file(name)
-                self.subjects[subject] = read_known_failures(path, built_in(), aliases) if path else []
-            return
-
-    def blank_report(self) -> Report:
+    def loaded(self, is_timed: bool = False) -> Iterator["Run"]:
         settings = self.settings
-        return Report(
-            seed=settings.seed,
-            requested_cases=settings.cases,
-            requested_ops=[operator.name for operator in self._named],
-            requested_dtypes=self._dtypes,
-            has_default_backends=not settings.backends,
-            strict=settings.strict,
-            specs=list(settings.spec),
-            shards=[settings.shard] if settings.shard else [],
-            split=self._split() if settings.shard and self.subjects else "",
-            backends=[subject.info() for subject in self.subjects],
-            unavailable=self._unavailable,
-        ).as_own()
+        backends = []
+        unavailable = {}
+        with ExitStack() as workers:
+            for choices in [(name,) for name in settings.backends] or _DEFAULT_BACKENDS:
+                for name in choices:
+                    worker = Worker(name, self.catalog, settings.timeout, settings.jobs, is_timed)
+                    workers.callback(worker.close)
+                    try:
+                        runner = Runner.started(worker, self.catalog)
+                    except ConvspecError as error:
+                        if settings.backends:
+                            raise
+                        unavailable[name] = str(error).removeprefix(f"{name}: ")
+                    else:
+                        backends.append(LoadedBackend(runner, self._known_failures(name)))
+                        break
+            yield replace(self, backends=backends, unavailable=unavailable)
 
-    def _split(self) -> str:
-        """Shards make up one run only if they split the same units, and judge them by the same specs."""
-        units = self._all_units()
-        own_specs = [
-            self.catalog[op].spec.model_dump_json() for op, _ in units if self.catalog[op] is not built_in().get(op)
-        ]
-        return sha256("".join([str(units), *own_specs]).encode()).hexdigest()[:12]
+    def _known_failures(self, backend: str) -> list[KnownFailure]:
+        # torch:cuda:1 also goes by torch:cuda and torch.
+        parts = ("torch:cpu" if backend == "torch" else backend).split(":")
+        names = {":".join(parts[:count]) for count in range(1, len(parts) + 1)}
+        if self.settings.known:
+            return read_known_failures(self.settings.known, self.catalog, names)
+        path = built_in_file(backend)
+        return read_known_failures(path, built_in(), names) if path else []
 
     def units(self) -> list[Unit]:
         """Those of this shard."""
@@ -102,30 +107,43 @@ class Lineup:
         return self._all_units()[number - 1 :: count]
 
     def _all_units(self) -> list[Unit]:
-        names = [operator.name for operator in self._named]
-        names = names or [name for name in self.catalog if any(name in subject.domains for subject in self.subjects)]
-        dtypes = set(self._dtypes) or {dtype for subject in self.subjects for dtype in subject.description.dtypes}
-        if self.settings.prefers_float32 and not self._dtypes and "float32" in dtypes:
-            dtypes = {"float32"}
-        return [Unit(name, dtype) for name in names for dtype in PRECISIONS if dtype in dtypes]
+        backends = [backend.capabilities for backend in self.backends]
+        defined = {op for backend in backends for op in backend.domains}
+        ops = self.named_ops or [op for op in self.catalog if op in defined]
+        declared = [dtype for backend in backends for dtype in backend.description.dtypes]
+        if self.command == "bench" and "float32" in declared:
+            # Timing every workload in every dtype would take very long.
+            declared = ["float32"]
+        dtypes = [dtype for dtype in PRECISIONS if dtype in (self.named_dtypes or declared)]
+        return [Unit(op, dtype) for op in ops for dtype in dtypes]
 
-    def open(self, unit: Unit) -> Round:
-        tallies, lacking = [], []
-        for subject, known in self.subjects.items():
-            has_operator, has_dtype = unit.op in subject.domains, unit.dtype in subject.description.dtypes
-            if has_operator and has_dtype:
-                operator, settings = self.catalog[unit.op], self.settings
-                tallies.append(Tally(subject, operator, unit.dtype, settings.cases, known, settings.budget))
-            elif (has_operator or self._named) and (has_dtype or self._dtypes):
-                reason = f"{unit.dtype}: not in DTYPES" if has_operator else "there is no such function"
-                lacking.append(
-                    Result(
-                        backend=subject.name, op=unit.op, dtype=unit.dtype, status="unsupported", not_exercised=[reason]
-                    )
-                )
-        return Round(tallies, lacking, self.settings.seed, self.settings.strict)
+    def report(self) -> Report:
+        """With no results yet."""
+        settings = self.settings
+        return Report(
+            command=self.command,
+            seed=settings.seed,
+            requested_cases=settings.cases,
+            requested_ops=list(self.named_ops),
+            requested_dtypes=list(self.named_dtypes),
+            has_default_backends=not settings.backends,
+            strict=settings.strict,
+            specs=list(settings.spec),
+            shards=[settings.shard] if settings.shard else [],
+            split=self._split_digest() if settings.shard and self.backends else "",
+            backends=[BackendInfo.of(backend.capabilities) for backend in self.backends],
+            unavailable=dict(self.unavailable),
+        ).as_own()
+
+    def _split_digest(self) -> str:
+        """Shards make up one run only if they split the same units, judged by the same specs."""
+        units = self._all_units()
+        operators = (self.catalog[unit.op] for unit in units)
+        own = [each for each in operators if each is not built_in().get(each.name)]
+        text = str(units) + "".join(each.spec.model_dump_json() for each in own)
+        return sha256(text.encode()).hexdigest()[:_SPLIT_DIGEST_LENGTH]
 
 
 def one_thread() -> threadpool_limits:
-    """The spec's small matrix products gain nothing from threads, which would compete with the backend's."""
+    """The spec's small matrix products gain nothing from threads, and the backend needs them."""
     return threadpool_limits(1)

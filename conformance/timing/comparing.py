@@ -1,78 +1,114 @@
 """Times the backends that conform, side by side and one call at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import get_args
 
-from convspec.conformance.judging.runner import Subject
-from convspec.conformance.report.model import Passes, Peak, Report, Timing
-from convspec.conformance.runs.jobs import Progress, keeping_results
-from convspec.conformance.runs.run import Lineup, one_thread
-from convspec.conformance.timing.timer import Timer
-from convspec.conformance.worker.protocol import Roofline
+from convspec.conformance.report.model import Peak, Report, TimedPasses, Timing
+from convspec.conformance.runs.loop import Deliver, Progress
+from convspec.conformance.runs.run import LoadedBackend, Run, Unit, one_thread
+from convspec.conformance.runs.tasks import gathered
+from convspec.conformance.timing.timer import measure
+from convspec.conformance.worker.protocol import RooflineRequest
 
-PASSES: tuple[Passes, ...] = ("forward", "forward+backward")
+TIMED_PASSES: tuple[TimedPasses, ...] = get_args(TimedPasses)
+# The probes take under a second, but a device may have to start first.
+_ROOFLINE_TIMEOUT = 60
 
 
-def add_timings(report: Report, lineup: Lineup, progress: Progress, is_thorough: bool = False) -> None:
-    """On each operator's first workload, forward; or on all of them, with the backward pass too."""
+def with_timings(report: Report, run: Run, progress: Progress) -> Report:
+    """`bench` times every workload with both passes; other commands time the first, forward."""
     emulated = {info.name for info in report.backends if info.emulated}
-    rows: dict[tuple[str, str], list[str]] = {}
+    conforming: dict[Unit, list[str]] = {}
     for result in report.results:
         if result.status in ("pass", "known") and result.backend not in emulated:
-            rows.setdefault((result.op, result.dtype), []).append(result.backend)
-    if not (names := [info.name for info in report.backends if any(info.name in row for row in rows.values())]):
-        return
-    report.baseline = _baseline(lineup.settings.baseline, names)
-    timed = Lineup(lineup.settings.model_copy(update={"backends": tuple(names), "jobs": 1}), is_timed=True)
-    with keeping_results(report), timed.loaded(), one_thread():
-        for number, ((op, dtype), row) in enumerate(rows.items()):
-            progress(f"timing {op} {dtype}", number / len(rows))
-            for group in _time(timed, op, dtype, row, is_thorough):
-                for subject, timing in group.items():
-                    _add_roofline_share(report.peaks, subject, timing)
-                report.timings += group.values()
-            _withdraw_wrong_kernels(report.timings, op, dtype)
-            _compare([t for t in report.timings if (t.op, t.dtype) == (op, dtype)], report.baseline)
+            conforming.setdefault(Unit(result.op, result.dtype), []).append(result.backend)
+    timed = set(chain.from_iterable(conforming.values()))
+    names = [info.name for info in report.backends if info.name in timed]
+    if not names:
+        return report
+    baseline = _baseline(run.settings.baseline, names)
+    settings = run.settings.model_copy(update={"backends": tuple(names), "jobs": 1})
+
+    def time_units(deliver: Deliver) -> None:
+        peaks: list[Peak] = []
+        with replace(run, settings=settings).loaded(is_timed=True) as loaded, one_thread():
+            for number, (unit, row) in enumerate(conforming.items()):
+                progress(f"timing {unit}", number / len(conforming))
+                backends = [backend for backend in loaded.backends if backend.name in row]
+                timings: list[Timing] = []
+                try:
+                    for backend, timing in _timings(loaded, unit, backends):
+                        timing.roofline_share = _roofline_share(timing, backend, peaks)
+                        timings.append(timing)
+                finally:
+                    timings = _with_speedups(_without_wrong_kernels(timings), baseline)
+                    deliver(Report(seed=report.seed, timings=timings, peaks=list(peaks)))
+
+    return gathered(report.model_copy(update={"baseline": baseline}), time_units)
 
 
-def _baseline(wanted: str | None, names: list[str]) -> str | None:
+def _baseline(wanted: str | None, names: Sequence[str]) -> str | None:
     if wanted in names:
         return wanted
-    return next((name for name in names if name.partition(":")[0] == "torch"), names[0]) if names[1:] else None
+    if len(names) == 1:
+        return None
+    return next((name for name in names if name.partition(":")[0] == "torch"), names[0])
 
 
-def _time(lineup: Lineup, op: str, dtype: str, row: list[str], is_thorough: bool) -> Iterator[dict[Subject, Timing]]:
-    for subject in lineup.subjects:
-        subject.worker.reset()
-    for workload in lineup.catalog[op].workloads[: None if is_thorough else 1]:
-        subjects = [subject for subject in lineup.subjects if subject.name in row]
-        for passes in PASSES[: 1 + is_thorough]:
-            yield (group := {s: Timer(s, lineup.subjects[s], op, dtype, workload, passes).run() for s in subjects})
-            subjects = [subject for subject in subjects if group[subject].status == "timed"]
+def _timings(
+    run: Run, unit: Unit, backends: Sequence[LoadedBackend]
+) -> Iterator[tuple[LoadedBackend, Timing]]:
+    is_thorough = run.command == "bench"
+    workloads = run.catalog[unit.op].workloads
+    for backend in run.backends:
+        backend.runner.worker.reset()
+    for workload in workloads if is_thorough else workloads[:1]:
+        remaining = backends
+        for passes in TIMED_PASSES if is_thorough else TIMED_PASSES[:1]:
+            timings = [measure(backend, unit, workload, passes).timing for backend in remaining]
+            pairs = list(zip(remaining, timings))
+            yield from pairs
+            remaining = [backend for backend, timing in pairs if timing.status == "timed"]
 
 
-def _withdraw_wrong_kernels(timings: list[Timing], op: str, dtype: str) -> None:
+def _without_wrong_kernels(timings: Sequence[Timing]) -> list[Timing]:
     """What is wrong on one workload gets no figure on the others."""
-    ours = [timing for timing in timings if (timing.op, timing.dtype) == (op, dtype)]
-    wrong = {timing.backend for timing in ours if timing.is_failure}
-    timings[:] = [t for t in timings if not (t in ours and t.backend in wrong and t.status == "timed")]
+    wrong = {timing.backend for timing in timings if timing.is_failure}
+    return [each for each in timings if each.backend not in wrong or each.status != "timed"]
 
 
-def _compare(timings: list[Timing], baseline: str | None) -> None:
-    comparable = [timing for timing in timings if timing.seconds and timing.is_as_stated]
-    for base in (timing for timing in comparable if timing.backend == baseline):
-        for timing in (t for t in comparable if (t.workload, t.passes) == (base.workload, base.passes)):
-            timing.speedup = (base.seconds or 0) / (timing.seconds or 1)
+def _with_speedups(timings: Sequence[Timing], baseline: str | None) -> list[Timing]:
+    baseline_seconds = {
+        (timing.workload, timing.passes): timing.seconds
+        for timing in timings
+        if timing.backend == baseline and timing.is_as_stated
+    }
+    compared = []
+    for timing in timings:
+        seconds = baseline_seconds.get((timing.workload, timing.passes))
+        if seconds and timing.seconds and timing.is_as_stated:
+            timing = timing.model_copy(update={"speedup": seconds / timing.seconds})
+        compared.append(timing)
+    return compared
 
 
-def _add_roofline_share(peaks: list[Peak], subject: Subject, timing: Timing) -> None:
-    """Each device is measured once for each dtype, by the first backend that is timed on it."""
+def _roofline_share(timing: Timing, backend: LoadedBackend, peaks: list[Peak]) -> float | None:
+    """Adds to `peaks` if this is the first timing on its device and dtype."""
     if timing.gflops is None or timing.gigabytes_per_second is None:
-        return
-    device = subject.description.device
-    peak = next((peak for peak in peaks if (peak.device, peak.dtype) == (device, timing.dtype)), None)
-    if peak is None and (reply := subject.worker.call(Roofline(timing.dtype), 60)).kind == "ok":
-        flops, bandwidth = (rate / 1e9 for rate in reply.samples)
-        peaks.append(peak := Peak(device=device, dtype=timing.dtype, gflops=flops, gigabytes_per_second=bandwidth))
-    if peak:
-        rates = timing.gflops / peak.gflops, timing.gigabytes_per_second / peak.gigabytes_per_second
-        timing.roofline_share = max(rates)
+        return None
+    device = backend.capabilities.description.device
+    peak = next(
+        (each for each in peaks if (each.device, each.dtype) == (device, timing.dtype)), None
+    )
+    if peak is None:
+        reply = backend.runner.worker.call(RooflineRequest(timing.dtype), _ROOFLINE_TIMEOUT)
+        if reply.kind != "ok":
+            return None
+        gflops, bandwidth = (rate / 1e9 for rate in reply.samples)
+        peak = Peak(
+            device=device, dtype=timing.dtype, gflops=gflops, gigabytes_per_second=bandwidth
+        )
+        peaks.append(peak)
+    return max(timing.gflops / peak.gflops, timing.gigabytes_per_second / peak.gigabytes_per_second)

@@ -1,4 +1,4 @@
-"""Judges a call that is too large for the spec, on a few of its batch items, channels or boxes."""
+"""Cuts a call that is too large for the spec down to a few batch items, channels or boxes."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -6,19 +6,27 @@ from functools import lru_cache
 
 import numpy as np
 
-from convspec.conformance.cases.case import GRAD, Case
+from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.cases.sizing import cost
-from convspec.conformance.cases.solver import Wish, solve, wishes_for
+from convspec.conformance.cases.sizing import TERMS_PER_ELEMENT, cost
+from convspec.conformance.cases.solver import solve
+from convspec.conformance.cases.targets import Target, Targets
+from convspec.spec.arguments import GRAD, VariableValue
 from convspec.spec.errors import ArgumentError
-from convspec.spec.evaluation.evaluation import count_terms
-from convspec.spec.model.operator import Call, Operator
+from convspec.spec.evaluation.inspection import count_terms
+from convspec.spec.model.call import Call
+from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import PRECISIONS, Array
 
-# In units of `cost`.
+# In units of `cost`. A sample is cut until it takes a few hundredths of a second, and is given up
+# if it would take several gigabytes.
 _CHEAP = 150_000
 _LIMIT = 40_000_000
+# The first, the last and one other position.
+_MOST_PICKS = 3
+# The smallest size that has a first, a middle and a last position.
+_PROBED_SIZE = 3
 
 Picks = Mapping[str, list[int]]
 """The positions that are kept along some dimensions."""
@@ -32,112 +40,130 @@ class Sample:
     part: Case
     picks: Picks
 
-    def cut(self, name: str, values: Array) -> Array:
-        """An input, output or input's gradient of the whole case, as the part sees it."""
+    def cut(self, results: Mapping[str, Array]) -> dict[str, Array]:
+        """The whole case's outputs or gradients, as the part sees them. Misshapen ones stay."""
         call = self.whole.call
-        return values[_index(call, name, self.picks)] if values.shape == call.shapes[name] else values
+        return {
+            name: values[_index(call, name, self.picks)]
+            if values.shape == call.shapes.get(name)
+            else values
+            for name, values in results.items()
+        }
 
     def rolled(self) -> Case:
-        """The whole case, with every item moved on by one place along each dimension that is sampled."""
-        tensors = {
-            key: self.roll(_shaped_like(self.whole.call, key), values, 1) for key, values in self.whole.tensors.items()
-        }
+        """The whole case, with every item moved on by one place along each sampled dimension."""
+        tensors = {name: self.roll(name, values, 1) for name, values in self.whole.tensors.items()}
         return replace(self.whole, tensors=tensors)
 
     def roll(self, name: str, values: Array, shift: int) -> Array:
-        axes = [axis for dimension in self.picks for axis in _axes_of(self.whole.call, dimension)[name]]
+        call = self.whole.call
+        axes = [axis for dimension in self.picks for axis in _axes_along(call, dimension, name)]
         return np.roll(values, shift, axes) if axes else values
 
     def around(self, name: str, index: tuple[int, ...], shift: int, whole: Case) -> "Sample | None":
-        """The one item that an element of a tensor belongs to, or one so many places on. None if it belongs to all."""
-        call, picks = self.whole.call, dict(self.picks)
-        axes = {dimension: _axes_of(call, dimension)[name] for dimension in self.picks}
-        for dimension in picks:
-            position = index[axes[dimension][0]] if axes[dimension] else picks[dimension][0]
-            picks[dimension] = [(position + shift) % call.values[dimension]]
-        part = _sliced(whole, picks) if all(axes.values()) else None
+        """The item that an element belongs to, or one so many on. None if it belongs to all."""
+        call = self.whole.call
+        picks = {}
+        for dimension in self.picks:
+            if not (axes := _axes_along(call, dimension, name)):
+                return None
+            picks[dimension] = [(index[axes[0]] + shift) % _length(call, dimension)]
+        part = _sliced(whole, picks)
         return Sample(whole, part, picks) if part else None
 
     def with_sampled_grad(self) -> Case:
         """The whole case, with an incoming gradient that is zero outside the sample."""
-        grad, call = np.zeros_like(self.whole.tensors[GRAD]), self.whole.call
-        grad[_index(call, call.operator.family.differentiated, self.picks)] = self.part.grad
+        grad = np.zeros_like(self.whole.tensors[GRAD])
+        grad[_index(self.whole.call, GRAD, self.picks)] = self.part.grad
         return self.whole.with_tensor(GRAD, grad)
 
 
-def _shaped_like(call: Call, name: str) -> str:
-    return call.operator.family.differentiated if name == GRAD else name
+def _length(call: Call, dimension: str) -> int:
+    (length,) = call.integers(dimension)
+    return length
 
 
-def _index(call: Call, name: str, picks: Picks) -> tuple[Array, ...]:
-    kept: list[Iterable[int]] = [range(length) for length in call.shapes[name]]
+def _index(call: Call, tensor: str, picks: Picks) -> tuple[Array, ...]:
+    kept: list[Iterable[int]] = [range(length) for length in call.shape(tensor)]
     for dimension, positions in picks.items():
-        for axis in _axes_of(call, dimension)[name]:
+        for axis in _axes_along(call, dimension, tensor):
             kept[axis] = positions
     return np.ix_(*(np.array(positions, int) for positions in kept))
 
 
-def _axes_of(call: Call, dimension: str) -> dict[str, list[int]]:
-    """For each tensor, the axes that grow with the dimension."""
-    grown = call.operator.unchecked(call.variables | {dimension: 2 * call.values[dimension]}, call.given).shapes
-    return {
-        name: [axis for axis, (before, after) in enumerate(zip(shape, grown[name])) if before != after]
-        for name, shape in call.shapes.items()
-    }
+def _axes_along(call: Call, dimension: str, tensor: str) -> list[int]:
+    """The tensor's axes that grow with the dimension."""
+    doubled = call.variables | {dimension: 2 * _length(call, dimension)}
+    grown = call.operator.call_without_rules(doubled, call.given).shape(tensor)
+    return [axis for axis, length in enumerate(call.shape(tensor)) if length != grown[axis]]
 
 
 def _sliced(case: Case, picks: Picks) -> Case | None:
-    call, operator = case.call, case.call.operator
+    call = case.call
+    lengths = {dimension: len(positions) for dimension, positions in picks.items()}
     try:
-        smaller = operator.call(call.variables | {name: len(kept) for name, kept in picks.items()}, call.given)
-        names = {name: _shaped_like(call, name) for name in case.tensors}
-        tensors = {key: case.tensors[key][_index(call, name, picks)] for key, name in names.items()}
-        if any(tensors[key].shape != smaller.shapes[name] for key, name in names.items()):
-            return None
-        part = replace(case, call=smaller, tensors=tensors, demand="conform")
-        part.evaluation.check_data()
+        smaller = call.operator.call(call.variables | lengths, call.given)
     except ArgumentError:
         return None
-    return part
+    tensors = {name: values[_index(call, name, picks)] for name, values in case.tensors.items()}
+    if any(values.shape != smaller.shape(name) for name, values in tensors.items()):
+        return None
+    part = replace(case, call=smaller, tensors=tensors)
+    return None if part.broken_data_rules() else part
 
 
 @lru_cache(maxsize=8)
-def _separable(operator: Operator, attributes: tuple[tuple[str, object], ...], given: frozenset[str]) -> list[str]:
-    """The dimensions along which a slice of the inputs gives the same slice of the output, found on a small case."""
-    spec, output = operator.spec, operator.family.differentiated
-    wishes = wishes_for(operator, dict(attributes), given)
-    for name, declared in spec.dimensions.items():
-        wishes[name] = (Wish(3),) * (operator.rank if declared.per_axis else 1)
-    # Output sizes have no bearing on the question.
-    wishes |= {n: (Wish(3),) * operator.rank for n, a in spec.attributes.items() if a.per_axis and a.default is None}
-    if (call := solve(Domain.whole(operator), wishes)) is None or call.scratch > _LIMIT:
+def _separable_dimensions(
+    operator: Operator, attributes: tuple[tuple[str, VariableValue], ...], given: frozenset[str]
+) -> list[str]:
+    """Those along which a slice of the inputs gives the same slice of the output."""
+    targets = Targets.exactly(operator, dict(attributes), given)
+    for variable in operator.variables.values():
+        # Output sizes have no bearing on the question.
+        if variable.is_dimension or (variable.is_extent and variable.per_axis):
+            targets = targets.with_every_axis(variable, Target(_PROBED_SIZE))
+    call = solve(Domain.whole(operator), targets)
+    if call is None or call.scratch > _LIMIT:
         return []
-    case, found = Recipe(call, "dense", "inside").build(PRECISIONS["float64"]), []
+    case = Recipe(call, "dense", "inside").build(PRECISIONS["float64"])
     # A spatial size may only look separable, because a dilated kernel reaches past the small case.
-    counts = (
-        n for n, d in spec.dimensions.items() if not d.per_axis and (d.role in ("batch", "channels") or d.min == 0)
-    )
-    for name in counts:
-        picks = {name: [call.values[name] - 1]}
-        if _axes_of(call, name)[output] and (part := _sliced(case, picks)):
-            right, cut = part.outputs[output].value, case.outputs[output].value[_index(call, output, picks)]
-            found += [name] * (right.shape == cut.shape and np.allclose(right, cut, 1e-9, 1e-12))
-    return found
+    counts = [
+        name
+        for name, dimension in operator.spec.dimensions.items()
+        if not dimension.per_axis
+        and (dimension.role in ("batch", "channels") or dimension.min == 0)
+    ]
+    return [name for name in counts if _last_item_stands_alone(case, name)]
+
+
+def _last_item_stands_alone(case: Case, dimension: str) -> bool:
+    output = case.operator.family.differentiated
+    picks = {dimension: [_length(case.call, dimension) - 1]}
+    part = _sliced(case, picks) if _axes_along(case.call, dimension, output) else None
+    if part is None:
+        return False
+    alone = part.outputs[output].value
+    among_others = case.outputs[output].value[_index(case.call, output, picks)]
+    if alone.shape != among_others.shape:
+        return False
+    return bool(np.allclose(alone, among_others, rtol=1e-9, atol=1e-12))
 
 
 def sample_of(case: Case, rng: np.random.Generator) -> Sample | None:
-    """The first, the last and one other position along each dimension that allows it. None if that is too large."""
+    """With as many positions along each dimension as are cheap. None if even one is too large."""
     call = case.call
-    separable = _separable(call.operator, tuple(call.attributes.items()), call.given)
+    separable = _separable_dimensions(call.operator, tuple(call.attributes.items()), call.given)
     picks: dict[str, list[int]] = {}
-    sample = Sample(case, replace(case, demand="conform"), {})
-    for count in (3, 2, 1):
+    sample = Sample(case, case.without_results(), {})
+    for count in range(_MOST_PICKS, 0, -1):
         for name in separable:
-            last = call.values[name] - 1
-            picks[name] = sorted({*[last, 0, int(rng.integers(last + 1))][:count]})
+            length = _length(call, name)
+            positions = [length - 1, 0, int(rng.integers(length))]
+            picks[name] = sorted(set(positions[:count]))
             if cost(sample.part.call) > _CHEAP and (part := _sliced(case, picks)):
                 sample = Sample(case, part, dict(picks))
     smaller = sample.part.call
     # `cost` multiplies all the indices, which is far too much for a formula in several steps.
-    work = min(cost(smaller), max(count_terms(smaller, sample.part.inputs), smaller.scratch) // 8)
+    terms = max(count_terms(smaller, sample.part.inputs), smaller.scratch)
+    work = min(cost(smaller), terms // TERMS_PER_ELEMENT)
     return sample if work <= _LIMIT else None

@@ -1,151 +1,131 @@
 """Times one backend on one workload, and judges what the timed calls return."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from math import prod
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.random import default_rng
 
-from convspec.conformance.cases.case import GRAD, Case
-from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.cases.solver import solve, wishes_for
-from convspec.conformance.judging.outcome import Trial
+from convspec.conformance.cases.case import Case
+from convspec.conformance.cases.solver import solve
+from convspec.conformance.cases.targets import Targets
+from convspec.conformance.judging.outcome import FORWARD_ONLY, Outcome
 from convspec.conformance.judging.pacing import is_cliff
-from convspec.conformance.judging.runner import Subject
-from convspec.conformance.known.entries import KnownFailure, excuse_for
-from convspec.conformance.report.model import Passes, Timing
-from convspec.conformance.timing.full_size import failures_at_full_size
-from convspec.conformance.timing.sampling import Sample, sample_of
-from convspec.conformance.worker.protocol import Reply, Request, Stopwatch
-from convspec.conformance.worker.worker import COMPILING_TIMEOUTS
-from convspec.spec.evaluation.evaluation import count_terms
-from convspec.spec.model.operator import Call, Operator
+from convspec.conformance.judging.replies import Exchange, judge_call
+from convspec.conformance.judging.requests import request_for
+from convspec.conformance.known.excusing import excuse_for
+from convspec.conformance.report.model import TimedPasses, Timing
+from convspec.conformance.runs.run import LoadedBackend, Unit
+from convspec.conformance.timing.full_size import Found, failures_at_full_size
+from convspec.conformance.timing.workloads import WorkloadData, workload_data
+from convspec.conformance.worker.protocol import Reply, Request, TimingRequest
+from convspec.conformance.worker.worker import COMPILING_TIMEOUTS, Caller
+from convspec.spec.model.call import Call
 from convspec.spec.model.schema import Workload
-from convspec.spec.numerics.precision import PRECISIONS
 
+# Long enough for a steady median, and short enough for a hundred workloads.
 _SAMPLING_SECONDS = 0.25
+# A slow call's samples may take several times that, and the data is varied between them.
+_MOST_SAMPLING_SECONDS = 10 * _SAMPLING_SECONDS
+# A call that takes longer has no speed worth a figure.
 _LONGEST_CALL = 20.0
 
-Items = tuple[tuple[str, Any], ...]
+
+class Measurement(NamedTuple):
+    timing: Timing
+    samples: Sequence[float] = ()
 
 
-@dataclass
-class Load:
-    """A workload's data, which all backends that accept the same call share."""
-
-    case: Case
-
-    @cached_property
-    def sample(self) -> Sample | None:
-        return sample_of(self.case, default_rng(0))
-
-    @cached_property
-    def terms(self) -> dict[bool, int]:
-        """Without the backward pass, and with it."""
-        call, inputs = self.case.call, self.case.inputs
-        return {False: count_terms(call, inputs), True: count_terms(call, inputs, self.case.tensors[GRAD])}
-
-    def bytes_moved(self, with_backward: bool) -> int:
-        """Each pass reads its tensors and writes its results once."""
-        case, spec = self.case, self.case.call.operator.spec
-        inputs = sum(tensor.nbytes for tensor in case.inputs.values())
-        forward = inputs + sum(
-            prod(case.call.shapes[name]) * (8 if output.type == "int" else case.precision.storage.itemsize)
-            for name, output in spec.outputs.items()
-        )
-        gradients = sum(tensor.nbytes for name, tensor in case.tensors.items() if name in (GRAD, *spec.gradients))
-        return forward + with_backward * (inputs + gradients)
-
-
-def load_of(call: Call, workload: Workload, dtype: str) -> Load:
-    return _load(call.operator, tuple(call.variables.items()), call.given, tuple(workload.within.items()), dtype)
-
-
-@lru_cache(maxsize=1)
-def _load(operator: Operator, variables: Items, given: frozenset[str], within: Items, dtype: str) -> Load:
-    case, rng = (
-        Recipe(operator.call(dict(variables), given), "dense", "inside").build(PRECISIONS[dtype]),
-        default_rng(0),
+def measure(
+    backend: LoadedBackend, unit: Unit, workload: Workload, passes: TimedPasses
+) -> Measurement:
+    domain = backend.capabilities.domains[unit.op]
+    operator = domain.operator
+    stated = operator.call(workload.values, workload.given)
+    timing = Timing(
+        backend=backend.name,
+        op=unit.op,
+        dtype=unit.dtype,
+        workload=workload.about,
+        passes=passes,
+        status="declined",
+        is_as_stated=domain.admits(stated),
     )
-    for name, limit in (item for item in within if item[0] in case.tensors):
-        case = case.with_tensor(name, case.precision.round(limit * rng.uniform(-1, 1, case.tensors[name].shape)))
-    # The spec is evaluated on a sample only.
-    return Load(replace(case, demand="survive"))
+    has_gradients = operator.spec.gradients and backend.capabilities.may_have_gradients(unit.op)
+    if passes != "forward" and not has_gradients:
+        return _untimed(timing, FORWARD_ONLY)
+    targets = Targets.exactly(operator, workload.values, workload.given)
+    call = stated if timing.is_as_stated else solve(domain, targets)
+    if call is None:
+        return _untimed(timing, "outside SUPPORTS")
+    data = workload_data(call, workload, unit.dtype)
+    timing.shapes = {name: tensor.shape for name, tensor in data.case.inputs.items()}
+    return _timed(backend, workload, data, timing)
 
 
-class Timer:
-    """A timing, and the samples behind it."""
+def _untimed(timing: Timing, note: str, **fields: object) -> Measurement:
+    return Measurement(timing.model_copy(update={"note": note, **fields}))
 
-    def __init__(
-        self, subject: Subject, known: Sequence[KnownFailure], op: str, dtype: str, workload: Workload, passes: Passes
-    ) -> None:
-        self._subject, self._known, self._workload, self._is_both = subject, known, workload, passes != "forward"
-        self.samples: list[float] = []
-        self.timing = Timing(
-            backend=subject.name, op=op, dtype=dtype, workload=workload.about, passes=passes, status="declined"
-        )
 
-    def run(self) -> Timing:
-        timing, domain, workload = self.timing, self._subject.domains[self.timing.op], self._workload
-        stated = domain.operator.call(workload.values, workload.given)
-        timing.is_as_stated = domain.admits(stated)
-        wishes = wishes_for(domain.operator, workload.values, workload.given)
-        if self._is_both and not (domain.operator.spec.gradients and self._subject.may_have_gradients(timing.op)):
-            timing.note = "forward only"
-        elif call := stated if timing.is_as_stated else solve(domain, wishes):
-            load = load_of(call, workload, timing.dtype)
-            timing.shapes = {name: tensor.shape for name, tensor in load.case.inputs.items()}
-            self._measure(load)
-        else:
-            timing.note = "outside SUPPORTS"
-        return timing
+def _timed(
+    backend: LoadedBackend, workload: Workload, data: WorkloadData, timing: Timing
+) -> Measurement:
+    runner = backend.runner
+    case = data.case
+    request = request_for(runner.backend, case, timing.passes, is_blind=True)
+    reply, waited = _timed_reply(runner.worker, request)
 
-    def _measure(self, load: Load) -> None:
-        timing, worker, case = self.timing, self._subject.worker, load.case
-        request = self._subject.request(case, case.differentiable if self._is_both else ())
-        longest = min(worker.timeout, _LONGEST_CALL)
-        # The first call may compile.
-        reply = worker.call(Stopwatch(request, 0), waited := COMPILING_TIMEOUTS * worker.timeout)
-        if reply.kind == "ok":
-            # A slow call is made twice: once for the time, and once for the results.
-            reply = worker.call(Stopwatch(request, _SAMPLING_SECONDS), 2 * longest + 10 * _SAMPLING_SECONDS)
-            waited = longest
-        if reply.kind in ("declined", "no_gradient"):
-            timing.note = reply.detail
-        elif reply.is_out_of_memory:
-            timing.note = "it ran out of memory"
-        elif reply.kind == "timeout" and not self._is_hang(case, waited):
-            timing.status, timing.note = "too slow", f"it {reply.detail}"
-        elif self._conforms(load, request, reply):
-            self.samples, timing.samples = reply.samples, len(reply.samples)
-            low, median, high = map(float, np.percentile(reply.samples, [25, 50, 75]))
-            timing.status, timing.seconds, timing.spread = "timed", median, (high - low) / median
-            timing.gflops = 2 * load.terms[self._is_both] / median / 1e9
-            timing.gigabytes_per_second = load.bytes_moved(self._is_both) / median / 1e9
-            timing.peak_bytes = reply.peak_bytes
+    def probe(smaller: Call, timeout: float) -> Outcome:
+        smaller_case = workload_data(smaller, workload, timing.dtype).case
+        return runner.run_blind(smaller_case, timeout, request.has_backward)
 
-    def _is_hang(self, case: Case, waited: float) -> bool:
-        def probe(call: Call, timeout: float) -> Trial:
-            return self._subject.run_blind(
-                load_of(call, self._workload, self.timing.dtype).case, timeout, self._is_both
-            )
+    if reply.kind in ("declined", "no_gradient"):
+        return _untimed(timing, reply.detail)
+    if reply.is_out_of_memory:
+        return _untimed(timing, "it ran out of memory")
+    domain = runner.backend.domains[timing.op]
+    if reply.kind == "timeout" and not is_cliff(domain, case.call, waited, probe):
+        return _untimed(timing, f"it {reply.detail}", status="too slow")
 
-        return is_cliff(self._subject.domains[self.timing.op], case.call, waited, probe)
+    found = [Found(each, case) for each in judge_call(Exchange(case, request, reply)).failures]
+    if not found and data.sample:
+        found = failures_at_full_size(runner, data.sample, reply, request.has_backward)
+    if found:
+        return _wrong(backend, case, found, timing)
+    low, middle, high = map(float, np.percentile(reply.samples, [25, 50, 75]))
+    figures = {
+        "status": "timed",
+        "note": "" if data.sample else "too large to check against the spec",
+        "samples": len(reply.samples),
+        "seconds": middle,
+        "spread": (high - low) / middle,
+        "gflops": data.operations(request.has_backward) / middle / 1e9,
+        "gigabytes_per_second": data.bytes_moved(request.has_backward) / middle / 1e9,
+        "peak_bytes": reply.peak_bytes,
+    }
+    return Measurement(timing.model_copy(update=figures), reply.samples)
 
-    def _conforms(self, load: Load, request: Request, reply: Reply) -> bool:
-        timing, subject, trial = self.timing, self._subject, Trial()
-        case = replace(load.case, demand="conform")
-        trial.take(case, request, reply)
-        found = [(failure, case) for failure in trial.failures]
-        if load.sample is None and not found:
-            timing.note = "too large to check against the spec"
-        elif load.sample and not found:
-            found = failures_at_full_size(subject, load.sample, reply, self._is_both)
-        new = [failure for failure, part in found if not excuse_for(self._known, subject, case, failure, part)]
-        for failure in (new or [failure for failure, _ in found])[:1]:
-            timing.status, timing.is_known = "wrong", not new
-            timing.note = failure.message.partition("\n")[0] + ", as is known" * (not new)
-        return not found
+
+def _timed_reply(worker: Caller, request: Request) -> tuple[Reply, float]:
+    """Also how long one call was waited for."""
+    # The first call may compile.
+    timeout = COMPILING_TIMEOUTS * worker.timeout
+    warm_up = worker.call(TimingRequest(request, 0), timeout)
+    if warm_up.kind != "ok":
+        return warm_up, timeout
+    longest = min(worker.timeout, _LONGEST_CALL)
+    # A slow call is made twice: once for the time, and once for the results.
+    timeout = 2 * longest + _MOST_SAMPLING_SECONDS
+    return worker.call(TimingRequest(request, _SAMPLING_SECONDS), timeout), longest
+
+
+def _wrong(
+    backend: LoadedBackend, case: Case, found: Sequence[Found], timing: Timing
+) -> Measurement:
+    new = [
+        each
+        for each in found
+        if not excuse_for(backend.known, backend.runner, case, each.failure, each.part)
+    ]
+    headline = (new or found)[0].failure.message.partition("\n")[0]
+    note = headline if new else f"{headline}, as is known"
+    return _untimed(timing, note, status="wrong", is_known=not new)

@@ -1,225 +1,318 @@
-"""Varies a small failing case, one thing at a time, to find the condition under which it fails."""
+"""Finds the condition under which a kernel fails, which reports print as "Only when ...".
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+1. The smallest failing case is run with several seeds. If it does not always fail, each later
+   variation gets as many tries as it takes to trust a pass.
+2. Each layout and variable in turn is given other values, with the rest left as they are.
+3. Where some values fail and others pass, the variable has a Requirement: a few clauses that tell
+   them apart, such as `stride[1] > 1` and the looser `any(stride > 1)`.
+4. The condition is chosen last, when all the failing cases are known. Of the clauses that hold on
+   every one of them, it takes the few that rule out the variations that passed (a greedy set cover).
+
+It is inferred from samples, and varies one thing at a time, so it cannot find a threshold on a
+product. confirmation.py tests it on fresh cases.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil, floor, inf, log, log10
-from typing import Any
+from statistics import fmean
+from typing import NamedTuple, TypeVar, cast
 
 from convspec.backends.layouts import CONTIGUOUS, LAYOUTS
 from convspec.conformance.cases.case import Case
+from convspec.conformance.cases.conditions import has_option, holds_for, off_default
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.sizing import cost
-from convspec.conformance.cases.solver import declared, is_extent, is_integer, options, slot_name
-from convspec.conformance.coverage.goals import option_text
-from convspec.conformance.generation.walks import varied
-from convspec.conformance.known.entries import case_condition
-from convspec.spec.language.expressions import Scope
-from convspec.spec.language.functions import components
-from convspec.spec.model.operator import Operator
+from convspec.conformance.cases.solver import varied
+from convspec.conformance.triage.budget import MayGoOn
+from convspec.spec.arguments import Option, VariableValue
+from convspec.spec.model.variables import Component, Variable
 from convspec.spec.numerics.precision import Precision
 from convspec.spec.numerics.real import largest
 
+# Seeds that the failure rate is estimated from. A variation gets at most twice as many.
 _SAMPLES = 6
+# The chance that a variation which does fail is taken to pass.
 _MISS_RATE = 0.03
+# Of vectors, warps and tiles.
 _WIDTHS = (2, 4, 8, 16, 32, 64, 128)
-_TINY = 4
+_SMALL_VALUES = (1, 2, 3, 4)
+_ALIGNED_SIZE = 8
+# A variation may cost this many times the smallest case, and about ten milliseconds more.
+_MOST_GROWTH = 4
+_NEGLIGIBLE_COST = 20_000
+# Past float16's range, and so past anything that ordinary data has.
 _HUGE = 1e5
 
+FailsAlike = Callable[[Case], bool | None]
+"""Whether a case fails in the same way. None if it says nothing."""
+Tried = TypeVar("Tried")
 
-@dataclass
-class Need:
+
+class Requirement(NamedTuple):
     """What the failure needs of one variable or tensor."""
 
     name: str
+    clauses: Sequence[str]
+    """Ways to say it, some looser than others."""
     is_unusual: bool
-    """The smallest case would not meet it."""
+    """The operator's smallest case would not meet it."""
     is_weak: bool = False
     """It only asks for a few pixels to read, as nearly any fault does."""
-    clauses: list[str] = field(default_factory=list)
-    """Ways to say it, some looser than others."""
 
 
-def holds(clause: str, case: Case) -> bool:
-    return holds_in(clause, case.call.operator, case.scope)
-
-
-def holds_in(clause: str, operator: Operator, scope: Scope) -> bool:
-    return operator.family.evaluator.holds(case_condition(operator, clause), scope)
-
-
-@dataclass
+@dataclass(frozen=True)
 class Diagnosis:
-    needs: list[Need] = field(default_factory=list)
-    passes: list[Case] = field(default_factory=list)
+    requirements: Sequence[Requirement] = ()
+    passing: Sequence[Case] = ()
+    """The variations that passed."""
+
+    @property
+    def _strong(self) -> list[Requirement]:
+        return [each for each in self.requirements if not each.is_weak]
 
     @property
     def causes(self) -> set[str]:
-        return {need.name for need in self.needs if need.is_unusual and not need.is_weak}
+        return {each.name for each in self._strong if each.is_unusual}
 
     def may_explain(self, case: Case) -> bool:
-        return all(any(holds(clause, case) for clause in need.clauses) for need in self.needs if not need.is_weak)
+        return all(any(holds_for(text, case) for text in each.clauses) for each in self._strong)
 
     def clauses(self, failing: Sequence[Case]) -> list[str]:
-        """The few clauses that hold on every failing case and rule out most of the passing variations."""
-        needs = [need for need in self.needs if not need.is_weak] or self.needs
-        true = [clause for need in needs for clause in need.clauses if all(holds(clause, case) for case in failing)]
-        excluded = {clause: {n for n, case in enumerate(self.passes) if not holds(clause, case)} for clause in true}
-        return sorted(_cover(excluded), key=true.index)
+        """The few clauses that hold on every failing case and rule out the passing variations."""
+        candidates = (text for each in self._strong or self.requirements for text in each.clauses)
+        true = [text for text in candidates if all(holds_for(text, case) for case in failing)]
+        rules_out = {
+            text: {number for number, case in enumerate(self.passing) if not holds_for(text, case)}
+            for text in true
+        }
+        return sorted(_greedy_cover(rules_out), key=true.index)
 
 
-def magnitudes(failing: Sequence[Case]) -> Iterator[str]:
-    """Shrinking would have made these numbers small if it could."""
+def magnitude_clauses(failing: Sequence[Case]) -> Iterator[str]:
+    """For tensors that are huge in every failing case, though shrinking prefers small numbers."""
     for name in failing[0].inputs if failing[0].is_judged else ():
         least = min(largest(case.tensors[name]) if name in case.tensors else 0 for case in failing)
         if _HUGE <= least < inf:
             yield f"largest({name}) >= 1e{floor(log10(least))}"
 
 
-def _cover(excluded: dict[str, set[int]]) -> list[str]:
-    chosen, done = [], set[int]()
-    while excluded and excluded[best := max(excluded, key=lambda clause: len(excluded[clause] - done))] - done:
-        chosen.append(best)
-        done |= excluded[best]
+def _greedy_cover(rules_out: Mapping[str, set[int]]) -> list[str]:
+    """Clauses that together rule out as much as all do. The earlier of two equals wins."""
+    chosen = []
+    left = set[int]().union(*rules_out.values())
+    while left:
+        chosen.append(max(rules_out, key=lambda text: len(rules_out[text] & left)))
+        left -= rules_out[chosen[-1]]
     return chosen
 
 
-class Prober:
-    """`fails` says whether a case fails in the same way, or None if the backend declines it."""
+def diagnose(
+    domain: Domain,
+    precision: Precision,
+    recipes: Iterable[Recipe],
+    fails: FailsAlike,
+    may_go_on: MayGoOn,
+) -> Diagnosis:
+    """The recipes differ in their data. The first that fails with fresh seeds too is varied."""
 
-    def __init__(
-        self, domain: Domain, precision: Precision, fails: Callable[[Case], bool | None], may_go_on: Callable[[], bool]
-    ) -> None:
-        self._domain, self._precision, self._fails, self._may_go_on = domain, precision, fails, may_go_on
-        self._operator, self._diagnosis, self._tries = domain.operator, Diagnosis(), 1
-
-    def diagnose(self, *recipes: Recipe) -> Diagnosis:
-        """The recipes differ in their data. The first that fails with fresh seeds too is varied."""
-        for recipe in recipes:
-            if rate := self._failure_rate(recipe):
-                self._tries = 1 if rate == 1 else min(ceil(log(_MISS_RATE) / log(1 - rate)), 2 * _SAMPLES)
-                needs = [*self._layout_needs(recipe), *(self._need(recipe, name) for name in self._names(recipe))]
-                self._diagnosis.needs = [need for need in needs if need.clauses]
-                break
-        return self._diagnosis
-
-    def _names(self, recipe: Recipe) -> list[str]:
-        """What is off its default comes first, in case time runs out."""
-        keywords = [name for name in self._operator.keywords if name in self._domain.keywords]
-        unusual = [name for name in keywords if not recipe.call.is_default(name)]
-        return list(dict.fromkeys([*unusual, *self._operator.spec.dimensions, *keywords]))
-
-    def _reseeded(self, recipe: Recipe, count: int) -> Iterator[Case]:
+    def reseeded(recipe: Recipe, count: int) -> Iterator[Case]:
         for offset in range(count):
-            if self._may_go_on():
-                yield replace(recipe, seed=recipe.seed + offset).build(self._precision)
+            if may_go_on():
+                yield replace(recipe, seed=recipe.seed + offset).build(precision)
 
-    def _failure_rate(self, recipe: Recipe) -> float:
-        outcomes = [bool(self._fails(case)) for case in self._reseeded(recipe, _SAMPLES)]
-        return sum(outcomes) / len(outcomes) if outcomes else 0
+    for recipe in recipes:
+        outcomes = [bool(fails(case)) for case in reseeded(recipe, _SAMPLES)]
+        if any(outcomes):
+            tries = _tries_to_trust_a_pass(fmean(outcomes))
+            return _Variations(domain, recipe, precision, fails, reseeded, tries).diagnosis()
+    return Diagnosis()
 
-    def _split(self, variations: Iterable[tuple[Any, Recipe]]) -> tuple[list[Any], list[Any]]:
-        """The values that fail and those that pass."""
-        failing, passing = [], []
+
+def _tries_to_trust_a_pass(failure_rate: float) -> int:
+    if failure_rate == 1:
+        return 1
+    return min(ceil(log(_MISS_RATE) / log(1 - failure_rate)), 2 * _SAMPLES)
+
+
+@dataclass
+class _Variations:
+    domain: Domain
+    recipe: Recipe
+    precision: Precision
+    fails: FailsAlike
+    reseeded: Callable[[Recipe, int], Iterator[Case]]
+    tries: int
+    passing: list[Case] = field(default_factory=list)
+
+    def diagnosis(self) -> Diagnosis:
+        requirements = list(self._layout_requirements())
+        for variable in self._variables():
+            find = self._integer_requirement if variable.is_integer else self._option_requirement
+            requirements.append(find(variable))
+        return Diagnosis([each for each in requirements if each.clauses], self.passing)
+
+    def _variables(self) -> list[Variable]:
+        """What is off its default comes first, in case the budget runs out."""
+        keywords = [each for each in self.domain.variables if not each.is_dimension]
+        unusual = [each for each in keywords if not self.recipe.call.is_default(each.name)]
+        return list(dict.fromkeys([*unusual, *self.domain.variables]))
+
+    def _split(self, variations: Iterable[tuple[Tried, Recipe]]) -> tuple[list[Tried], list[Tried]]:
+        """The values that fail, and those that pass."""
+        failing = []
+        passing = []
         for value, recipe in variations:
             passes = []
-            for case in self._reseeded(recipe, self._tries):
-                if (outcome := self._fails(case)) is not False:
-                    failing += [value] * bool(outcome)
+            for case in self.reseeded(recipe, self.tries):
+                fails = self.fails(case)
+                if fails:
+                    failing.append(value)
+                if fails is not False:
                     break
                 passes.append(case)
-            if len(passes) == self._tries:
+            if len(passes) == self.tries:
                 passing.append(value)
-                self._diagnosis.passes.append(passes[0])
+                self.passing.append(passes[0].without_results())
         return failing, passing
 
-    def _with_values(self, recipe: Recipe, name: str, values: Iterable[Any]) -> Iterator[tuple[Any, Recipe]]:
-        for value in values:
-            call = varied(self._domain, recipe.call, name, value)
-            if call and cost(call) <= 4 * cost(recipe.call) + 20_000:
-                yield value, replace(recipe, call=call)
-
-    def _layout_needs(self, recipe: Recipe) -> Iterator[Need]:
-        case = recipe.build(self._precision)
-        for name in (name for name in case.tensors if case.layout(name) != CONTIGUOUS):
-            others = [layout for layout in LAYOUTS if layout != case.layout(name)]
-            failing, passing = self._split((v, replace(recipe, layouts={**recipe.layouts, name: v})) for v in others)
-            if CONTIGUOUS in passing:
-                yield Need(name, True, clauses=_among(f"layout({name})", [case.layout(name), *failing], [CONTIGUOUS]))
-
-    def _need(self, recipe: Recipe, name: str) -> Need:
-        operator, call = self._operator, recipe.call
-        if is_integer(operator, name):
-            return self._integer_need(recipe, name)
-        current = call.values.get(name, name in call.given)
-        others = [value for value in options(operator, name) if value != current]
-        failing, passing = self._split(self._with_values(recipe, name, others))
-        clauses = (
-            [option_text(operator, name, current)]
-            if isinstance(current, bool)
-            else _among(name, [current, *failing], passing)
+    def _split_values(
+        self, variable: Variable, values: Mapping[Tried, VariableValue]
+    ) -> tuple[list[Tried], list[Tried]]:
+        """The keys of the values that fail, and of those that pass."""
+        call = self.recipe.call
+        limit = _MOST_GROWTH * cost(call) + _NEGLIGIBLE_COST
+        calls = {key: varied(self.domain, call, variable.name, v) for key, v in values.items()}
+        return self._split(
+            (key, replace(self.recipe, call=other))
+            for key, other in calls.items()
+            if other and cost(other) <= limit
         )
-        return Need(name, not call.is_default(name), clauses=clauses if passing else [])
 
-    def _integer_need(self, recipe: Recipe, name: str) -> Need:
-        operator, value = self._operator, recipe.call.values[name]
-        variable, sizes, is_size = declared(operator, name), components(value), is_extent(operator, name)
-        is_unusual = max(sizes) > max(variable.min, 1) if is_size else not recipe.call.is_default(name)
-        need = Need(name, False, is_size and variable.per_axis and variable.role == "size" and 1 < max(sizes) <= _TINY)
-        for axis, size in enumerate(sizes):
-            nearby = {1, 2, 3, 4, size - 1, size + 1, size + 2, 2 * size, variable.min if not is_size else 8}
-            nearby |= {2 * size - 2, 2 * size - 1, 3 * size - 3} if size > _TINY else set()
-            others = [
-                (*sizes[:axis], other, *sizes[axis + 1 :]) for other in sorted(nearby - {size}) if other >= variable.min
-            ]
-            outcomes = self._split(
-                self._with_values(recipe, name, others if variable.per_axis else [o[0] for o in others])
-            )
-            failing, passing = ([components(tried)[axis] for tried in part] for part in outcomes)
-            for relation in _relations([size, *failing], passing):
-                need.is_unusual |= is_unusual and min(passing) < size
-                on_one_axis = f"{slot_name(operator, (name, axis))} {relation}"
-                need.clauses += [on_one_axis if len(sizes) > 1 else f"{name} {relation}"]
-                if len(sizes) > 1:
-                    need.clauses += [f"{name} {relation}", *([f"any({name} {relation})"] * (size > variable.min))]
-        if need.clauses and len(set(sizes)) > 1:
+    def _layout_requirements(self) -> Iterator[Requirement]:
+        recipe = self.recipe
+        case = recipe.build(self.precision)
+        for name in case.tensors:
+            current = case.layout(name)
+            if current == CONTIGUOUS:
+                continue
             failing, passing = self._split(
-                self._with_values(recipe, name, [(size,) * len(sizes) for size in sorted(set(sizes))])
+                (layout, replace(recipe, layouts={**recipe.layouts, name: layout}))
+                for layout in LAYOUTS
+                if layout != current
             )
-            need.clauses[:0] = [f"min({name}) != max({name})"] * (bool(passing) and not failing)
-        if need.clauses and not is_size and is_unusual:
-            need.is_unusual = True
-            need.clauses.append(option_text(operator, name, False))
-        return need
+            if CONTIGUOUS in passing:
+                clauses = _among(f"layout({name})", [current, *failing], [CONTIGUOUS])
+                yield Requirement(name, clauses, is_unusual=True)
+
+    def _option_requirement(self, variable: Variable) -> Requirement:
+        call = self.recipe.call
+        current = cast(Option, call.value(variable.name))
+        others = {option: option for option in variable.options if option != current}
+        failing, passing = self._split_values(variable, others)
+        if not passing:
+            clauses = []
+        elif isinstance(current, bool):
+            clauses = [has_option(variable, current)]
+        else:
+            clauses = _among(variable.name, [current, *failing], passing)
+        return Requirement(variable.name, clauses, is_unusual=not call.is_default(variable.name))
+
+    def _integer_requirement(self, variable: Variable) -> Requirement:
+        name = variable.name
+        sizes = self.recipe.call.integers(name)
+        if variable.is_extent:
+            is_raised = max(sizes) > max(variable.minimum, 1)
+        else:
+            is_raised = not self.recipe.call.is_default(name)
+        clauses: list[str] = []
+        smaller_passes = False
+        for component, size in zip(variable.components, sizes):
+            values = {
+                other: variable.value_of(
+                    [*sizes[: component.axis], other, *sizes[component.axis + 1 :]]
+                )
+                for other in _nearby(variable, size)
+            }
+            failing, passing = self._split_values(variable, values)
+            for relation in _relations([size, *failing], passing):
+                smaller_passes |= min(passing) < size
+                clauses += _wordings(component, relation, size)
+        if clauses and self._needs_unequal_axes(variable):
+            clauses.insert(0, f"min({name}) != max({name})")
+        is_unusual = is_raised and smaller_passes
+        if clauses and is_raised and not variable.is_extent:
+            is_unusual = True
+            clauses.append(off_default(variable))
+        is_spatial = variable.is_extent and variable.per_axis and variable.role == "size"
+        is_weak = is_spatial and 1 < max(sizes) <= max(_SMALL_VALUES)
+        return Requirement(name, clauses, is_unusual, is_weak)
+
+    def _needs_unequal_axes(self, variable: Variable) -> bool:
+        sizes = sorted(set(self.recipe.call.integers(variable.name)))
+        if len(sizes) == 1:
+            return False
+        equal = {size: (size,) * variable.axes for size in sizes}
+        failing, passing = self._split_values(variable, equal)
+        return bool(passing) and not failing
 
 
-def _among(subject: str, failing: list[Any], passing: list[Any]) -> list[str]:
+def _nearby(variable: Variable, size: int) -> list[int]:
+    """Other values that tell a threshold from a remainder."""
+    nearby = {*_SMALL_VALUES, size - 1, size + 1, size + 2, 2 * size}
+    nearby.add(_ALIGNED_SIZE if variable.is_extent else variable.minimum)
+    if size > max(_SMALL_VALUES):
+        # The smallest failing size is often one past a tile. These are whole tiles, and one past.
+        tile = size - 1
+        nearby |= {2 * tile, 2 * tile + 1, 3 * tile}
+    return [other for other in sorted(nearby - {size}) if other >= variable.minimum]
+
+
+def _wordings(component: Component, relation: str, size: int) -> list[str]:
+    """On this axis, on every axis, and on any."""
+    on_every_axis = f"{component.name} {relation}"
+    if component.variable.axes == 1:
+        return [on_every_axis]
+    wordings = [f"{component} {relation}", on_every_axis]
+    if size > component.variable.minimum:
+        wordings.append(f"any({on_every_axis})")
+    return wordings
+
+
+def _among(subject: str, failing: Sequence[Option], passing: Sequence[Option]) -> list[str]:
     """
     >>> _among("mode", ["a"], ["b"])
     ["mode == 'a'", "mode != 'b'"]
     """
-    listed = f"{subject} == {failing[0]!r}" if len(failing) == 1 else f"{subject} in {tuple(failing)}"
-    unlike = [f"{subject} != {value!r}" for value in passing[:1]]
-    return [*unlike, listed] if len(failing) > 2 else [listed, *unlike]
+    listed = (
+        f"{subject} == {failing[0]!r}" if len(failing) == 1 else f"{subject} in {tuple(failing)}"
+    )
+    unlike = f"{subject} != {passing[0]!r}"
+    # The shorter comes first, and so wins if both hold.
+    return [unlike, listed] if len(failing) > 2 else [listed, unlike]
 
 
-def _relations(failing: list[int], passing: list[int]) -> list[str]:
-    """What tells the failing sizes from the passing ones. The first failing size is the smallest case's.
+def _relations(failing: Sequence[int], passing: Sequence[int]) -> list[str]:
+    """What tells the failing sizes from the passing ones.
 
     >>> _relations([33, 34, 65], [1, 8, 32, 64])
     ['> 32', '% 64 != 0']
     """
-    low, high = min(failing), max(failing)
-    tests: dict[str, Callable[[int], bool]] = {f"> {low - 1}": lambda size: size >= low}
+    low = min(failing)
+    high = max(failing)
+    lower_bound = f"> {low - 1}"
+    rules_out = {lower_bound: {size for size in passing if size < low}}
     if low == high:
-        tests[f"== {low}"] = lambda size: size == low
+        rules_out[f"== {low}"] = {size for size in passing if size != low}
     for width in reversed(_WIDTHS) if len(failing) > 1 else ():
         if width < high and all(size % width for size in failing):
-            tests[f"% {width} != 0"] = lambda size, width=width: size % width != 0  # type: ignore[misc]
+            rules_out[f"% {width} != 0"] = {size for size in passing if size % width == 0}
         if not any(size % width for size in failing):
-            tests[f"% {width} == 0"] = lambda size, width=width: size % width == 0  # type: ignore[misc]
-    if high < max(passing, default=0):
-        tests[f"<= {high}"] = lambda size: size <= high
-    chosen = _cover({text: {size for size in passing if not test(size)} for text, test in tests.items()})
-    lower_bound = [f"> {low - 1}"] if passing and min(passing) < low else []
-    return list(dict.fromkeys(chosen + lower_bound))
+            rules_out[f"% {width} == 0"] = {size for size in passing if size % width}
+    rules_out[f"<= {high}"] = {size for size in passing if size > high}
+    chosen = _greedy_cover(rules_out)
+    # It may be the only one that holds on the other failing cases too.
+    if rules_out[lower_bound] and lower_bound not in chosen:
+        chosen.append(lower_bound)
+    return chosen

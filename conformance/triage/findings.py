@@ -1,143 +1,110 @@
-"""Sorts one backend's failures on one operator and dtype into distinct faults."""
+"""Words a fault as the report's finding, with known-failure entries that cover it alone."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from math import inf
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from convspec.conformance.cases.case import Case
-from convspec.conformance.cases.sizing import cost
+from convspec.conformance.cases.conditions import holds_in
 from convspec.conformance.cases.stored import StoredCase
-from convspec.conformance.judging.outcome import tries_needed
-from convspec.conformance.judging.runner import Subject
-from convspec.conformance.known.entries import KnownFailure
+from convspec.conformance.judging.failure import Failure
+from convspec.conformance.judging.requests import failing_request
+from convspec.conformance.judging.runner import Runner
+from convspec.conformance.known.entries import PASSED, EntryData
 from convspec.conformance.report.model import ErrorMap, Finding
-from convspec.conformance.runs.counts import Sent
-from convspec.conformance.triage.entries import entries_for
-from convspec.conformance.triage.faults import MOST_MEMBERS, Fault, Occurrence
-from convspec.conformance.triage.investigation import Investigator
-from convspec.conformance.triage.reproducer import Scene, Script, plain_script, tested_script
+from convspec.conformance.reproducers.testing import Reproduction, Script, plain_script
+from convspec.conformance.triage.faults import Fault
+from convspec.conformance.triage.hints import hints_for
+from convspec.spec.language.values import Scope
 
-_MOST_FAULTS = 4
-
-Key = KnownFailure | tuple[str, str | None, str]
-"""Failures under different keys are never the same fault."""
+_REASON = "Not fixed yet."
 
 
-class Findings:
-    def __init__(self, investigator: Investigator) -> None:
-        self._investigator = investigator
-        self._counts: Counter[Key] = Counter()
-        self._pending: dict[Key, list[Occurrence]] = {}
-        self._faults: dict[Key, list[Fault]] = {}
-        self.on_new: Callable[[Occurrence], None] = lambda occurrence: None
-        """Told at once of each failure that no fault so far explains."""
+class SentCase(NamedTuple):
+    """What is kept of each case, so that an entry can list those that passed."""
 
-    def __bool__(self) -> bool:
-        return bool(self._counts)
-
-    @property
-    def are_all_known(self) -> bool:
-        return all(isinstance(key, KnownFailure) for key in self._counts)
-
-    def add(self, occurrence: Occurrence) -> None:
-        case = occurrence.case
-        key = occurrence.excuse or (
-            *occurrence.failure.signature,
-            case.about if case.demand == "refuse" else case.demand,
-        )
-        self._counts[key] += 1
-        if not self._hand_over(occurrence, self._faults.get(key, ())):
-            pending = self._pending.setdefault(key, [])
-            pending.append(occurrence)
-            if len(pending) > MOST_MEMBERS:
-                pending.remove(max(pending, key=_size))
-            self.on_new(occurrence)
-
-    @property
-    def has_news(self) -> bool:
-        return bool(self._pending)
-
-    def foresees_a_hang(self, case: Case) -> bool:
-        faults = (fault for faults in self._faults.values() for fault in faults)
-        return any(fault.failure.kind == "timeout" and fault.may_explain(case) for fault in faults)
-
-    def investigate(self, cases: int, deadline: float = inf) -> None:
-        """Every kind of failure gets a first look before any gets a second. `cases` is how many have run."""
-        investigator = self._investigator
-        investigator.begin(deadline)
-        while self._pending:
-            for key in list(self._pending):
-                self._take_one(key)
-        faults = [fault for faults in self._faults.values() for fault in faults if not fault.excuse]
-        new = [fault for fault in faults if fault.script is None]
-        # Testing what will be said has an allowance of its own, so that a long search cannot use it up.
-        investigator.begin(deadline)
-        investigator.conclude(new, faults)
-        for fault in new:
-            tries = 1 if fault.repeats else tries_needed(False, fault.count, cases)
-            scene = Scene(fault.case, fault.failure, fault.earlier, tries, investigator.short_timeout())
-            fault.script = tested_script(investigator.subject, scene, investigator.seconds)
-
-    def _take_one(self, key: Key) -> None:
-        pending, faults = self._pending[key], self._faults.setdefault(key, [])
-        if faults and (len(faults) >= _MOST_FAULTS or not self._investigator.has_room()):
-            faults[-1].admit(pending)
-            pending.clear()
-        else:
-            first = min(pending, key=_size)
-            fault = self._investigator.examine(first, faults)
-            pending.remove(first)
-            if same := next((other for other in faults if other.is_like(fault)), None):
-                same.absorb(fault)
-            else:
-                faults.append(fault)
-            pending[:] = [occurrence for occurrence in pending if not self._hand_over(occurrence, faults)]
-        if not pending:
-            del self._pending[key]
-
-    @staticmethod
-    def _hand_over(occurrence: Occurrence, faults: Sequence[Fault]) -> bool:
-        if fault := next((fault for fault in faults if fault.may_explain(occurrence.case)), None):
-            fault.admit([occurrence])
-        return fault is not None
-
-    def report(self, sent: Sequence[Sent] = ()) -> list[Finding]:
-        findings = []
-        for key, count in self._counts.items():
-            # Ctrl-C may have come before the investigation.
-            faults = self._faults.get(key) or [Fault.of(min(self._pending[key], key=_size))]
-            uncounted = count - sum(fault.count for fault in faults)
-            findings += [self._finding(fault, uncounted * (fault is faults[0]), sent) for fault in faults]
-        return findings
-
-    def _finding(self, fault: Fault, uncounted: int, sent: Sequence[Sent]) -> Finding:
-        subject, scene = self._investigator.subject, Scene(fault.case, fault.failure, fault.earlier)
-        finding = finding_of(subject, scene, fault.script or plain_script(subject, scene))
-        finding.count, finding.repeats = fault.count + uncounted, fault.repeats
-        finding.when = " and ".join(fault.clauses()) or None
-        if fault.excuse:
-            finding.known, finding.error_map = fault.excuse.entry.reason, None
-        else:
-            finding.hints, finding.entries = fault.hints(), entries_for(fault, subject.name, sent)
-            finding.error_map = ErrorMap.of(member.failure.spread for member in fault.members)
-        return finding
+    digest: str
+    scope: Scope
 
 
-def finding_of(subject: Subject, scene: Scene, script: Script) -> Finding:
-    failure = scene.failure
+def finding_of(runner: Runner, reproduction: Reproduction, script: Script) -> Finding:
+    """For a single failure."""
+    case = reproduction.case
+    failure = reproduction.failure
     return Finding(
         kind=failure.kind,
         tensor=failure.tensor,
         message=failure.message,
         element=failure.element,
-        case=StoredCase.of(subject.request(scene.case, failure.wanted, failure.usage), scene.case),
-        earlier=[StoredCase.of(call) for call in scene.earlier],
-        error_map=ErrorMap.of([failure.spread]),
+        case=StoredCase.of(failing_request(runner.backend, case, failure), case),
+        earlier=[StoredCase.of(call) for call in reproduction.earlier],
+        error_map=ErrorMap.of([failure.pattern]),
         output=failure.output,
         script=script.text,
         reproduced=script.failed,
     )
 
 
-def _size(occurrence: Occurrence) -> int:
-    return cost(occurrence.case.call) if occurrence.case.is_judged else 0
+def finding_of_fault(runner: Runner, fault: Fault, sent: Sequence[SentCase] = ()) -> Finding:
+    reproduction = Reproduction(fault.case, fault.failure, fault.earlier)
+    finding = finding_of(runner, reproduction, fault.script or plain_script(runner, reproduction))
+    finding.count = fault.count
+    finding.repeats = fault.repeats
+    finding.when = fault.condition or None
+    if fault.excuse:
+        finding.known = fault.excuse.entry.reason
+        finding.error_map = None
+    else:
+        finding.hints = hints_for(fault)
+        finding.entries = list(_entries(fault, runner.backend.name, sent))
+        finding.error_map = ErrorMap.of(member.failure.pattern for member in fault.members)
+    return finding
+
+
+def _entries(fault: Fault, backend: str, sent: Sequence[SentCase]) -> Iterator[EntryData]:
+    """One for the fault's own result, and one for each gradient that went wrong with it.
+
+    Each lists the cases that failed and how, so that on those cases any second fault shows. A
+    condition extends it to the cases of other seeds. Without one, it covers the listed cases alone.
+    """
+    operator = fault.case.operator
+    when = fault.condition
+    failures: dict[tuple[str, str | None], dict[str, Failure]] = {}
+    for member in fault.members:
+        for failure in (member.failure, *member.also_wrong):
+            failures.setdefault(failure.signature, {})[member.case.digest] = failure
+    covered = []
+    if when and fault.is_steady:
+        covered = [each.digest for each in sent if holds_in(when, operator, each.scope)]
+    demands: list[str] = []
+    if fault.case.demand != "conform":
+        demands = sorted({member.case.demand for member in fault.members})
+    for (kind, tensor), by_case in failures.items():
+        fresh = (each.failure for each in fault.counterexamples if each.failure.tensor == tensor)
+        seen = [*by_case.values(), *fresh]
+        entry: EntryData = {
+            "op": operator.name,
+            "backend": backend,
+            "dtype": fault.case.precision.name,
+            "kind": kind,
+            "tensor": tensor or "",
+            "when": when,
+            "demand": demands,
+            "observed": _symptoms(seen) if kind == "value" else [],
+            "raises": sorted({failure.raised for failure in seen if failure.raised}),
+            "reason": _REASON,
+            "cases": _listing(covered, by_case, fault.is_steady),
+        }
+        yield {key: value for key, value in entry.items() if value}
+
+
+def _symptoms(failures: Iterable[Failure]) -> list[str]:
+    seen = {symptom for each in failures if each.pattern for symptom in each.pattern.symptoms}
+    # Another seed's cases may be small enough for a few NaN to fill them.
+    return sorted({"finite", *("nan" if each == "partly_nan" else each for each in seen)})
+
+
+def _listing(covered: Iterable[str], failures: Mapping[str, Failure], is_steady: bool) -> str:
+    words = {digest: f"{digest}:{PASSED}" for digest in covered}
+    for digest, failure in failures.items():
+        pattern = failure.pattern if is_steady else None
+        words[digest] = f"{digest}:{pattern.fingerprint}" if pattern else digest
+    return " ".join(words.values())

@@ -1,20 +1,22 @@
-"""Says what the wrong values have in common: where they lie, and whether stray memory explains them."""
+"""Says what the wrong values have in common: where they lie, and what may explain them."""
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from math import isclose
 
-import numpy as np
-
-from convspec.conformance.cases.case import Case
-from convspec.conformance.judging.comparison import Failure, Spread
+from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.judging.patterns import RATIO_TOLERANCE, ErrorPattern
+from convspec.conformance.triage.faults import Fault
 from convspec.spec.model.operator import Operator
 
+# Cases before something that they share is worth a mention.
 _ENOUGH = 3
-"""Cases before something that they share is worth a mention."""
-_SPATIAL = ("slice", "row", "column")
-_STYLES = {
+# An axis of 1 or 2 elements has nothing but its first and last.
+_SHORTEST_WITH_INTERIOR = 3
+# A ratio nearer to 1 than this is imprecision, not a wrong factor.
+_TELLING_RATIO = 0.05
+_SPATIAL_WORDS = ("slice", "row", "column")
+_STYLE_WORDS = {
     "negative": "all-negative data",
     "positive": "all-positive data",
     "tiny": "very small values",
@@ -28,65 +30,86 @@ _STYLES = {
 }
 
 
-def _axis_names(operator: Operator, tensor: str) -> list[tuple[str, bool]]:
-    """What to call a step along each axis, and whether the axis is spatial."""
-    names = []
-    for part in operator.family.shape_pattern(tensor if tensor in operator.spec.outputs else tensor[1:]):
+def hints_for(fault: Fault) -> list[str]:
+    hints = list(fault.remarks)
+    if fault.case.is_judged and not fault.earlier:
+        hints += _shared_styles([member.recipe for member in fault.members])
+    patterns = [member.failure.pattern for member in fault.members if member.failure.pattern]
+    if patterns and fault.failure.tensor and fault.failure.pattern:
+        hints += _places(fault.case.operator, fault.failure.tensor, patterns)
+        hints += _shared_ratio(patterns)
+    others = {str(failure.tensor) for member in fault.members for failure in member.also_wrong}
+    if others:
+        hints.append(f"also wrong in these cases: {', '.join(sorted(others))}")
+    return hints
+
+
+def _axis_words(operator: Operator, tensor: str) -> tuple[list[str], list[int]]:
+    """What to call a step along each axis of an output or gradient, and the spatial axes."""
+    shaped_like = tensor if tensor in operator.spec.outputs else tensor.removeprefix("d")
+    words: list[str] = []
+    spatial: list[int] = []
+    for part in operator.family.shape_pattern(shaped_like):
         if isinstance(part, ast.Starred):
-            names += [(name, True) for name in (_SPATIAL[-operator.rank :] if operator.rank > 1 else ["position"])]
+            spatial += range(len(words), len(words) + operator.rank)
+            words += _SPATIAL_WORDS[-operator.rank :] if operator.rank > 1 else ["position"]
         else:
-            names.append((f"index of axis {len(names)} ({ast.unparse(part)})", False))
-    return names
+            words.append(f"index of axis {len(words)} ({ast.unparse(part)})")
+    return words, spatial
 
 
-def places(operator: Operator, tensor: str, spreads: Sequence[Spread]) -> Iterator[str]:
+def _places(operator: Operator, tensor: str, patterns: Sequence[ErrorPattern]) -> list[str]:
     """Where the wrong elements lie in every failing case."""
-    names, said = _axis_names(operator, tensor), False
-    for axis, (name, _) in enumerate(names):
-        runs = [(s.first[axis], s.last[axis], s.shape[axis]) for s in spreads if s.shape[axis] > 1]
-        if sum(size > 2 for _, _, size in runs) < _ENOUGH:
-            continue
-        start, said_before, said = min(first for first, _, _ in runs), said, True
-        if all(first == size - 1 for first, _, size in runs):
-            yield f"{tensor} is wrong in the last {name} only"
-        elif all(last == 0 for _, last, _ in runs):
-            yield f"{tensor} is wrong in the first {name} only"
-        elif start > 0 and len(runs) == len(spreads):
-            yield f"{tensor} is wrong only where the {name} is {start} or more"
-        else:
-            said = said_before
-    spatial = [axis for axis, (_, is_spatial) in enumerate(names) if is_spatial]
-    roomy = [spread for spread in spreads if spatial and min(spread.shape[axis] for axis in spatial) > 2]
-    if not said and len(roomy) >= _ENOUGH and all(spread.interior_axes < len(spatial) for spread in roomy):
-        yield f"{tensor} is wrong on the border only"
+    words, spatial = _axis_words(operator, tensor)
+    places = [_place_on_axis(axis, word, patterns) for axis, word in enumerate(words)]
+    if not any(places) and spatial and _is_on_the_border(spatial, patterns):
+        places = ["on the border only"]
+    return [f"{tensor} is wrong {place}" for place in places if place]
 
 
-def values(spreads: Sequence[Spread]) -> Iterator[str]:
-    ratio = spreads[0].ratio
-    if ratio is not None and all(
-        spread.ratio is not None and isclose(spread.ratio, ratio, rel_tol=0.02) for spread in spreads
-    ):
-        if ratio == 0:
-            yield "the wrong elements are all 0"
-        elif len(spreads) >= _ENOUGH and abs(ratio - 1) > 0.05:
-            yield f"the wrong elements are {ratio:.3g} times what they should be"
+def _place_on_axis(axis: int, word: str, patterns: Sequence[ErrorPattern]) -> str | None:
+    longer = [each for each in patterns if each.shape[axis] > 1]
+    if sum(each.shape[axis] >= _SHORTEST_WITH_INTERIOR for each in longer) < _ENOUGH:
+        return None
+    if all(each.first[axis] == each.shape[axis] - 1 for each in longer):
+        return f"in the last {word} only"
+    if all(each.last[axis] == 0 for each in longer):
+        return f"in the first {word} only"
+    start = min(each.first[axis] for each in patterns)
+    return f"only where the {word} is {start} or more" if start else None
 
 
-def data(styles: Sequence[tuple[str, ...]]) -> Iterator[str]:
-    for chosen in zip(*styles) if len(styles) > _ENOUGH else ():
-        if len(set(chosen)) == 1 and chosen[0] in _STYLES:
-            yield f"every failing case has {_STYLES[chosen[0]]}"
+def _is_on_the_border(spatial: Sequence[int], patterns: Sequence[ErrorPattern]) -> bool:
+    with_interior = [
+        each
+        for each in patterns
+        if all(each.shape[axis] >= _SHORTEST_WITH_INTERIOR for axis in spatial)
+    ]
+    if len(with_interior) < _ENOUGH:
+        return False
+    return all(each.interior_axes < len(spatial) for each in with_interior)
 
 
-def memory(case: Case, failure: Failure, retry: Callable[[Case], Failure | None]) -> Iterator[str]:
-    """Memory around the inputs, and fresh memory, hold NaN or infinity."""
-    element = failure.element
-    if element is None or np.isfinite(element.observed):
+def _shared_ratio(patterns: Sequence[ErrorPattern]) -> Iterator[str]:
+    ratios = [each.ratio for each in patterns if each.ratio is not None]
+    if len(ratios) < len(patterns):
         return
-    for name in case.tensors:
-        calmer = retry(replace(case, zero_margins=frozenset([name])))
-        if calmer is None or calmer.element is None or np.isfinite(calmer.element.observed):
-            yield f"it reads outside {name}: the result depends on the memory beside its elements"
-            return
-    if np.isnan(element.observed):
-        yield "fresh memory is filled with NaN, so this element may never have been written, or cleared before a sum"
+    ratio = ratios[0]
+    if not all(isclose(other, ratio, rel_tol=RATIO_TOLERANCE) for other in ratios):
+        return
+    if ratio == 0:
+        yield "the wrong elements are all 0"
+    elif len(patterns) >= _ENOUGH and abs(ratio - 1) > _TELLING_RATIO:
+        yield f"the wrong elements are {ratio:.3g} times what they should be"
+
+
+def _shared_styles(recipes: Sequence[Recipe]) -> Iterator[str]:
+    # One more than elsewhere, because the commonest styles have a third of all cases.
+    if len(recipes) <= _ENOUGH:
+        return
+    styles: list[set[str]] = [{recipe.values for recipe in recipes}]
+    if recipes[0].call.operator.family.draws:
+        styles.append({recipe.positions for recipe in recipes})
+    for style, *others in styles:
+        if not others and style in _STYLE_WORDS:
+            yield f"every failing case has {_STYLE_WORDS[style]}"

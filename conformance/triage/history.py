@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
+from convspec.conformance.triage.budget import MayGoOn
 from convspec.conformance.worker.protocol import Request
+
+# Most such failures need only the last few calls, so ever longer tails are tried.
+_TAIL_GROWTH = 4
 
 
 def shortest_history(
-    history: Sequence[Request], fails_after: Callable[[Sequence[Request]], bool], may_go_on: Callable[[], bool]
-) -> list[Request] | None:
-    """A short part of the history after which the failure returns in a fresh process, or None if none does."""
+    history: Sequence[Request],
+    fails_after: Callable[[Sequence[Request]], object],
+    may_go_on: MayGoOn,
+) -> list[Request]:
+    """A short part of the history after which the failure returns. It is empty if none is found."""
     length = 1
     while not fails_after(history[-length:]):
         if length >= len(history) or not may_go_on():
-            return None
-        length *= 4
+            return []
+        length *= _TAIL_GROWTH
+    # Delta debugging: leave out ever smaller pieces, for as long as the failure stays.
     calls = list(history[-length:])
     piece = len(calls) // 2
     while piece:

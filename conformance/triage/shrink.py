@@ -1,167 +1,229 @@
-"""Makes a failing case small enough to check by hand: first its structure, then its numbers."""
+"""Makes a failing case small enough to check by hand: first its structure, then its numbers.
+
+The search is greedy. It tries a simpler case, keeps it if it fails in the same way, and goes on
+until nothing simpler does. Sizes are lowered through the solver, so every case tried is valid.
+"""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
+from operator import le
+from typing import NamedTuple
 
 import numpy as np
 
-from convspec.conformance.cases.case import GRAD, Case
+from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
+from convspec.conformance.cases.random_data import ValueStyle
 from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.cases.solver import Wish, Wishes, declared, is_integer, solve, wishes_for
-from convspec.conformance.judging.comparison import Failure
-from convspec.spec.errors import ArgumentError
-from convspec.spec.language.functions import components
-from convspec.spec.model.operator import Call
+from convspec.conformance.cases.solver import solve
+from convspec.conformance.cases.targets import Targets
+from convspec.conformance.judging.failure import Failure
+from convspec.conformance.triage.budget import MayGoOn
+from convspec.spec.model.call import Call
+from convspec.spec.model.variables import Component
 from convspec.spec.numerics.precision import Array
 
 # A smaller case must still be clearly wrong, not just over the line.
 _CLEAR_EXCESS = 4
+# A tensor is zeroed in up to this many pieces, which are single elements once it is small.
 _MOST_PIECES = 64
+# A fault may need the right data, so a small call gets several seeds: as many as fit in so many
+# elements, up to the most.
+_ELEMENTS_FOR_SEEDS = 3000
+_MOST_SEEDS = 10
+# Counting up is easier to follow by hand than random numbers, while the numbers stay small.
+_LONGEST_COUNTING = 16
+# In elements, what an option off its default and a unit of any integer make a case harder to read.
+_OPTION_COMPLEXITY = 50
+_INTEGER_COMPLEXITY = 8
+# Numbers are rounded to the coarsest of these fractions that still fails.
+_ROUNDING_STEPS = (1, 2, 4, 16)
+# Simplifying one tensor may let an earlier one be simplified further.
+_PASSES_OVER_TENSORS = 2
+_SIMPLE_STYLES: tuple[ValueStyle, ...] = ("ones", "integers")
+
+Retry = Callable[[Case], Failure | None]
+"""Runs a case, and returns the same failure or None."""
+
+
+class FailingCase(NamedTuple):
+    recipe: Recipe
+    """Of the case's call and layouts. Its numbers may have been changed since."""
+    case: Case
+    failure: Failure
 
 
 class _OutOfStepsError(Exception):
     pass
 
 
-class Shrinker:
-    """`retry` runs a case and returns the same failure, or None. The best so far is in `case` and `failure`."""
+def shrink(domain: Domain, start: FailingCase, retry: Retry, may_go_on: MayGoOn) -> FailingCase:
+    shrinker = _Shrinker(domain, start, retry, may_go_on)
+    with suppress(_OutOfStepsError):
+        shrinker.run()
+    return FailingCase(shrinker.recipe, shrinker.case, shrinker.failure)
+
+
+class _Shrinker:
+    """Holds the best case so far. Each `_try` method moves on to a new one if that fails too."""
 
     def __init__(
-        self, domain: Domain, recipe: Recipe, case: Case, failure: Failure, retry: Callable[[Case], Failure | None]
+        self, domain: Domain, start: FailingCase, retry: Retry, may_go_on: MayGoOn
     ) -> None:
-        self.recipe, self.case, self.failure = recipe, case, failure
-        self._domain, self._retry = domain, retry
-        self._needed_excess = min(failure.excess, _CLEAR_EXCESS)
-        self._tried: set[str] = set()
-        self._may_go_on: Callable[[], bool] = bool
-
-    def shrink(self, may_go_on: Callable[[], bool]) -> None:
+        self.recipe, self.case, self.failure = start
+        self._domain = domain
+        self._operator = domain.operator
+        self._retry = retry
         self._may_go_on = may_go_on
-        try:
-            while any([self._shrink_choices(), self._shrink_sizes()]):
-                pass
-            for name in list(self.case.tensors) * 2:
-                self._shrink_numbers(name)
-        except _OutOfStepsError:
-            pass
+        self._needed_excess = min(start.failure.excess, _CLEAR_EXCESS)
+        self._tried: set[str] = set()
 
-    def _accept(self, case: Case) -> bool:
+    def run(self) -> None:
+        before = None
+        while self.recipe is not before:
+            before = self.recipe
+            self._shrink_styles()
+            self._shrink_variables()
+        for name in list(self.case.tensors) * _PASSES_OVER_TENSORS:
+            self._shrink_numbers(name)
+
+    def _try_case(self, case: Case) -> bool:
         if not self._may_go_on():
             raise _OutOfStepsError
-        try:
-            case.evaluation.check_data()
-        except ArgumentError:
-            return False
-        failure = self._retry(case)
+        failure = None if case.broken_data_rules() else self._retry(case)
         if failure is None or failure.excess < self._needed_excess:
             return False
-        self.case, self.failure = case, failure
+        self.case = case
+        self.failure = failure
         return True
 
-    def _accept_recipe(self, recipe: Recipe) -> bool:
-        key = repr((recipe.call.values, sorted(recipe.call.given), recipe.values, recipe.positions, recipe.layouts))
+    def _try_recipe(self, recipe: Recipe) -> bool:
+        call = recipe.call
+        key = repr(
+            (call.values, sorted(call.given), recipe.values, recipe.positions, recipe.layouts)
+        )
         if key in self._tried:
             return False
         self._tried.add(key)
-        if any(map(self._accept, self._candidates(recipe))):
-            self.recipe = recipe
-        return self.recipe is recipe
+        if not any(map(self._try_case, self._cases_of(recipe))):
+            return False
+        self.recipe = recipe
+        return True
 
-    def _candidates(self, recipe: Recipe) -> Iterator[Case]:
-        """The fault may need the right data, so what failed is tried first, cut to size, and then fresh data."""
+    def _cases_of(self, recipe: Recipe) -> Iterator[Case]:
+        """The data that failed, cut to size from either end, and then fresh data."""
         fresh = recipe.build(self.case.precision)
         if self.failure.kind not in ("value", "exception", "modified_input"):
+            # The others seldom depend on the data, and a crash or a hang is slow to try.
             yield fresh
             return
-        old, new = self.case.tensors, fresh.tensors
-        fits = all(name in old and all(np.less_equal(new[name].shape, old[name].shape)) for name in new)
-        if fits and (recipe.values, recipe.positions) == (self.recipe.values, self.recipe.positions):
-            for cut in (lambda size: slice(size), lambda size: slice(-size, None) if size else slice(0)):
-                yield replace(fresh, tensors={name: old[name][tuple(map(cut, new[name].shape))] for name in new})
+        old = self.case.tensors
+        shapes = {name: tensor.shape for name, tensor in fresh.tensors.items()}
+        fits = all(name in old and all(map(le, shapes[name], old[name].shape)) for name in shapes)
+        styles = (recipe.values, recipe.positions)
+        if fits and styles == (self.recipe.values, self.recipe.positions):
+            for cut in (_head, _tail):
+                tensors = {name: old[name][tuple(map(cut, shapes[name]))] for name in shapes}
+                yield replace(fresh, tensors=tensors)
         yield fresh
-        for offset in range(1, min(10, 3000 // (_elements(recipe.call) + 1))):
+        seeds = min(_MOST_SEEDS, _ELEMENTS_FOR_SEEDS // (_elements(recipe.call) + 1))
+        for offset in range(1, seeds):
             yield replace(recipe, seed=recipe.seed + offset).build(self.case.precision)
 
-    def _accept_wishes(self, wishes: Wishes) -> bool:
-        call = solve(self._domain, wishes)
-        is_simpler = call is not None and _complexity(call) < _complexity(self.recipe.call)
-        return call is not None and is_simpler and self._accept_recipe(replace(self.recipe, call=call))
+    def _try_targets(self, targets: Targets) -> bool:
+        call = solve(self._domain, targets)
+        if call is None or _complexity(call) >= _complexity(self.recipe.call):
+            return False
+        return self._try_recipe(replace(self.recipe, call=call))
 
-    def _current_wishes(self) -> Wishes:
-        call, spec = self.recipe.call, self._domain.operator.spec
-        names = [*spec.dimensions, *(name for name in spec.attributes if not call.is_default(name))]
-        return wishes_for(call.operator, {name: call.values[name] for name in names}, call.given)
+    def _targets(self) -> Targets:
+        """For the best call so far. Attributes at their default go on following it."""
+        call = self.recipe.call
+        return Targets.of_call(call).without(list(filter(call.is_default, self._operator.keywords)))
 
-    def _shrink_sizes(self) -> bool:
-        operator, before = self._domain.operator, self.recipe
-        dimensions = operator.spec.dimensions
-        for name in (*operator.keywords, *dimensions):
-            without = {key: wish for key, wish in self._current_wishes().items() if key != name}
-            # Dropping an attribute often frees the sizes that it forced up.
-            if not self._accept_wishes({key: wish for key, wish in without.items() if key not in dimensions}):
-                self._accept_wishes(without)
-            if name in self._current_wishes() and is_integer(operator, name):
-                for axis in range(len(self._current_wishes()[name])):
-                    while any(self._accept_wishes(wishes) for wishes in self._smaller(name, axis)):
-                        pass
-        return self.recipe is not before
-
-    def _smaller(self, name: str, axis: int) -> Iterator[Wishes]:
-        wishes, lowest = self._current_wishes(), declared(self._domain.operator, name).min
-        sizes = components(self.recipe.call.values[name])
-        gap, dimensions = sizes[axis] - lowest, self._domain.operator.spec.dimensions
-        for step in sorted({gap, gap // 2, gap // 4, gap // 16, min(gap, 2), min(gap, 1)} - {0}, reverse=True):
-            smaller = {name: tuple(Wish(size - step * (other == axis)) for other, size in enumerate(sizes))}
-            yield wishes | smaller
-            if name not in dimensions and step <= 2:
-                # Sizes that had to suit the old value, as channels suit groups, would now grow.
-                yield {key: wish for key, wish in wishes.items() if key not in dimensions} | smaller
-
-    def _shrink_choices(self) -> bool:
-        before = self.recipe
-        for name in before.layouts:
-            layouts = {other: layout for other, layout in self.recipe.layouts.items() if other != name}
-            self._accept_recipe(replace(self.recipe, layouts=layouts))
-        for style in ("ones", "integers"):
-            if self.recipe.values == style or self._accept_recipe(replace(self.recipe, values=style)):
+    def _shrink_styles(self) -> None:
+        for name in self.recipe.layouts:
+            layouts = {key: layout for key, layout in self.recipe.layouts.items() if key != name}
+            self._try_recipe(replace(self.recipe, layouts=layouts))
+        for style in _SIMPLE_STYLES:
+            if self.recipe.values == style or self._try_recipe(replace(self.recipe, values=style)):
                 break
-        if self.recipe.positions != "lattice" and self._domain.operator.family.draws:
-            self._accept_recipe(replace(self.recipe, positions="lattice"))
-        return self.recipe is not before
+        if self.recipe.positions != "lattice" and self._operator.family.draws:
+            self._try_recipe(replace(self.recipe, positions="lattice"))
 
-    def _accept_numbers(self, name: str, values: Array) -> bool:
+    def _shrink_variables(self) -> None:
+        dimensions = self._operator.spec.dimensions
+        for name in (*self._operator.keywords, *dimensions):
+            dropped = self._targets().without([name])
+            # Dropping an attribute often frees the sizes that it forced up.
+            if not self._try_targets(dropped.without(dimensions)):
+                self._try_targets(dropped)
+            if name in self._targets():
+                for component in self._operator.variables[name].components:
+                    while any(map(self._try_targets, self._lowered(component))):
+                        pass
+
+    def _lowered(self, component: Component) -> Iterator[Targets]:
+        """Large steps first."""
+        call = self.recipe.call
+        targets = self._targets() | Targets.exactly(
+            self._operator, {component.name: call.values[component.name]}, ()
+        )
+        size = call.size(component)
+        gap = size - component.variable.minimum
+        steps = {gap, gap // 2, gap // 4, gap // 16, min(gap, 2), min(gap, 1)} - {0}
+        for step in sorted(steps, reverse=True):
+            lowered = targets.with_sizes({component: size - step})
+            yield lowered
+            if not component.variable.is_dimension and step <= 2:
+                # Sizes that had to suit the old value, as channels suit groups, would now grow.
+                yield lowered.without(self._operator.spec.dimensions)
+
+    def _try_numbers(self, name: str, values: Array) -> bool:
         """Also true if the tensor holds these values already."""
-        current = self.case.tensors[name]
-        values = values.astype(current.dtype) if current.dtype.kind == "i" else self.case.precision.round(values + 0.0)
-        if np.array_equal(values, current):
+        # Adding 0 turns -0 into 0.
+        values = self._operator.stored(name, values + 0.0, self.case.precision)
+        if np.array_equal(values, self.case.tensors[name]):
             return True
-        return self._accept(self.case.with_tensor(name, values))
+        return self._try_case(self.case.with_tensor(name, values))
+
+    def _numbers(self, name: str) -> Array:
+        return self.case.tensors[name].astype(np.float64)
 
     def _shrink_numbers(self, name: str) -> None:
-        def current() -> Array:
-            return self.case.tensors[name].astype(np.float64)
-
-        shape, size = current().shape, current().size
-        is_data = name == GRAD or name not in self._domain.operator.family.draws
-        patterns = [np.zeros(shape)]
-        if is_data:
-            patterns = [np.ones(shape), np.arange(1.0, size + 1).reshape(shape)][: 2 if size <= 16 else 1]
-        if any(self._accept_numbers(name, pattern) for pattern in patterns):
+        shape = self.case.tensors[name].shape
+        size = prod(shape)
+        # Zeros suit any position or index, and would hide a fault in plain data.
+        patterns = [np.zeros(shape) if name in self._operator.family.draws else np.ones(shape)]
+        if name not in self._operator.family.draws and size <= _LONGEST_COUNTING:
+            patterns.append(np.arange(1.0, size + 1).reshape(shape))
+        if any(self._try_numbers(name, pattern) for pattern in patterns):
             return
-        for steps in (1, 2, 4, 16):
-            if self._accept_numbers(name, np.rint(current() * steps) / steps):
+        for steps in _ROUNDING_STEPS:
+            if self._try_numbers(name, np.rint(self._numbers(name) * steps) / steps):
                 break
         pieces = 2
         while pieces < 2 * min(size, _MOST_PIECES):
             for piece in np.array_split(np.arange(size), min(pieces, size)):
-                values = current()
-                for simple in (0, 1) if len(piece) == 1 else (0,):
-                    values.flat[piece] = simple
-                    if self._accept_numbers(name, values):
-                        break
+                self._simplify_piece(name, piece)
             pieces *= 2
+
+    def _simplify_piece(self, name: str, positions: Array) -> None:
+        values = self._numbers(name)
+        for simple in (0, 1) if len(positions) == 1 else (0,):
+            values.flat[positions] = simple
+            if self._try_numbers(name, values):
+                break
+
+
+def _head(size: int) -> slice:
+    return slice(size)
+
+
+def _tail(size: int) -> slice:
+    return slice(-size, None) if size else slice(0)
 
 
 def _elements(call: Call) -> int:
@@ -170,7 +232,6 @@ def _elements(call: Call) -> int:
 
 def _complexity(call: Call) -> int:
     """Falls with every step of shrinking, so that it ends."""
-    operator = call.operator
-    integers = [name for name in (*operator.spec.dimensions, *operator.spec.attributes) if is_integer(operator, name)]
-    options = sum(not call.is_default(name) for name in operator.keywords)
-    return _elements(call) + 50 * options + 8 * sum(sum(components(call.values[name])) for name in integers)
+    options = sum(not call.is_default(name) for name in call.operator.keywords)
+    integers = sum(map(call.size, call.operator.components))
+    return _elements(call) + _OPTION_COMPLEXITY * options + _INTEGER_COMPLEXITY * integers

@@ -1,47 +1,57 @@
-"""Gives a worker's tensors memory in which stray reads, stray writes, unwritten output and stale caches all show."""
+"""Memory in which stray reads, stray writes, unwritten output and stale caches all show."""
 
 import ctypes
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from convspec.backends.arrays import NumpyArrays
 from convspec.backends.layouts import lay_out
-from convspec.spec.numerics.precision import Array
+from convspec.conformance.worker.protocol import ResultType
+from convspec.spec.numerics.precision import Array, DType
+from convspec.spec.numerics.shapes import Shape
 
-_M_PERTURB = -6
-# glibc fills what it hands out with the complement of the low byte, and 0xFF bytes are NaN in every float type.
-_FILL_WITH_NAN = 0x100
-# It fills what is freed with the low byte itself. This gives nearly 0 in fresh memory, and no NaN in freed memory.
+DeviceArray: TypeAlias = Any
+"""An array of the backend's own library. Those libraries are optional, so it has no static type."""
+
+M_PERTURB = -6
+"""The option of glibc's `mallopt` that fills fresh memory with the complement of a byte."""
+FILL_WITH_NAN = 0x100
+"""Not 0, which would turn it off, but with a low byte of 0. 0xFF bytes are NaN in every type."""
+# Freed memory is filled with the byte itself. This gives nearly 0 when fresh, and no NaN when freed.
 _FILL_WITH_ZEROS = 0x77
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: 0)
 
 
 @dataclass
 class _Block:
-    form: tuple[object, ...]
-    memory: Any
-    tensor: Any
+    form: tuple[Shape, DType, str]
+    memory: DeviceArray
+    tensor: DeviceArray
     state: object
+    """What a kernel could have changed about the tensor object itself."""
     original: Array
 
 
-class Inputs:
-    """The tensors of the current call. One that is shaped as in the last call is the same object, refilled."""
+class InputMemory:
+    """The current call's tensors. One that is shaped as in the last call is the same object."""
 
     def __init__(self, arrays: NumpyArrays) -> None:
         self._arrays = arrays
         self._blocks: dict[str, _Block] = {}
 
-    def place(self, name: str, values: Array, layout: str, margin: float) -> Any:
+    def place(self, name: str, values: Array, layout: str, margin: float) -> DeviceArray:
         arrays = self._arrays
         if not arrays.has_layouts:
             return arrays.upload(values)
         original, place = lay_out(values, layout, margin)
-        form, memory, block = (values.shape, values.dtype, layout), arrays.upload(original), self._blocks.get(name)
+        memory = arrays.upload(original)
+        form = (values.shape, values.dtype, layout)
+        block = self._blocks.get(name)
         if block and block.form == form and block.state == arrays.state(block.tensor):
-            block.memory[...], block.original = memory, original
+            block.memory[...] = memory
+            block.original = original
         else:
             tensor = arrays.view(memory, values.shape, place)
             self._blocks[name] = _Block(form, memory, tensor, arrays.state(tensor), original)
@@ -50,29 +60,40 @@ class Inputs:
     def damage(self, names: Iterable[str]) -> dict[str, bool]:
         """The tensors whose memory changed, and for each whether only its margins and gaps did."""
         damaged = {}
-        for name in filter(self._blocks.__contains__, names):
-            block = self._blocks[name]
+        for name in names:
+            if not (block := self._blocks.get(name)):
+                continue
+            # Bits are compared, because NaN is not equal to itself.
             bits = f"u{block.original.itemsize}"
-            before, after = block.original.view(bits), self._arrays.download(block.memory).view(bits)
+            before = block.original.view(bits)
+            after = self._arrays.download(block.memory).view(bits)
             if before.shape != after.shape:
                 damaged[name] = False
             elif (changed := before != after).any():
-                damaged[name] = bool((before[changed] == before[0]).all())
+                margin = before[0]
+                damaged[name] = bool((before[changed] == margin).all())
         return damaged
 
 
-def block_sizes(result_sizes: Iterable[int], itemsize: int) -> list[int]:
-    """The blocks, in bytes, that a kernel is likely to ask for. It may sum in a wider type."""
-    return [size * width for size in result_sizes for width in sorted({itemsize, 4, 8})] * 2
+def block_sizes(results: Iterable[ResultType]) -> list[int]:
+    """The blocks, in bytes, that a kernel is likely to ask for."""
+    sizes = []
+    for result in results:
+        # It may sum in float32 or float64.
+        sizes += [result.size * width for width in sorted({result.dtype.itemsize, 4, 8})]
+    # One of each for the result, and one for a scratch buffer that comes before it.
+    return sizes * 2
 
 
 @contextmanager
-def poisoned_heap(arrays: NumpyArrays, result_sizes: Iterable[int], itemsize: int, is_zeroed: bool) -> Iterator[None]:
-    """Memory that the backend allocates and does not write then reads as NaN, or else as nearly zero."""
+def poisoned_heap(
+    arrays: NumpyArrays, results: Iterable[ResultType], is_zeroed: bool
+) -> Iterator[None]:
+    """Memory that the backend allocates and does not write reads as NaN, or else as nearly zero."""
     # Array libraries keep freed blocks for reuse, out of malloc's sight.
-    arrays.poison(block_sizes(result_sizes, itemsize), 0 if is_zeroed else 0xFF)
-    _mallopt(_M_PERTURB, _FILL_WITH_ZEROS if is_zeroed else _FILL_WITH_NAN)
+    arrays.poison(block_sizes(results), 0 if is_zeroed else 0xFF)
+    _mallopt(M_PERTURB, _FILL_WITH_ZEROS if is_zeroed else FILL_WITH_NAN)
     try:
         yield
     finally:
-        _mallopt(_M_PERTURB, 0)
+        _mallopt(M_PERTURB, 0)

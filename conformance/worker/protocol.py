@@ -1,79 +1,128 @@
 """The messages between the checker and a backend's worker process."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
-from convspec.spec.numerics.precision import Array
+from convspec.backends.loading import Description
+from convspec.spec.arguments import VariableValue
+from convspec.spec.numerics.precision import Array, DType
+
+Passes = Literal["forward", "backward", "forward+backward"]
+"""Autodiff cannot run the backward pass alone, so there the last two are the same."""
 
 Usage = Literal["inference", "twice", "repeated"]
-"""Further ways in which models call a kernel: under `no_grad`; twice before either backward pass, as a shared layer is;
-and again and again with one shape, after which it may tune itself or capture a graph."""
+"""Further ways in which models call a kernel: under `no_grad`; twice before either backward pass,
+as a shared layer is; and again and again with one shape, after which it may tune itself."""
+
+ReplyKind = Literal[
+    "ok", "declined", "no_gradient", "malformed", "mistake", "exception", "crash", "timeout"
+]
+
+
+class TensorArgument(NamedTuple):
+    values: Array
+    layout: str
+    margin: float
+    """What fills the memory around it."""
+    is_plain_data: bool
+    """It may hold any values, unlike boxes or indices."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.values.dtype
+
+
+class ResultType(NamedTuple):
+    dtype: DType
+    size: int
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
+    """Asks for one call of a kernel."""
+
     operator: str
     dtype: str
-    tensors: dict[str, tuple[Array, str]]
-    """Values and layout, by name. With an incoming gradient among them, gradients are asked for."""
+    """The arithmetic that is tested, such as tf32. Each tensor and result has its own dtype."""
+    passes: Passes
+    tensors: Mapping[str, TensorArgument]
+    """The inputs that are present, and the incoming gradient for a backward pass."""
     positional: tuple[str, ...]
-    keywords: dict[str, Any]
+    keywords: Mapping[str, VariableValue | None]
     """Attributes, and None for each optional tensor; those that are present replace it."""
     outputs: tuple[str, ...]
-    wanted: tuple[str, ...]
-    """The inputs to differentiate."""
-    variables: dict[str, Any]
+    variables: Mapping[str, VariableValue]
     """Every dimension and attribute, for the report."""
-    margins: dict[str, float]
-    """What fills the memory around each tensor."""
-    result_sizes: tuple[int, ...] = ()
+    wanted: tuple[str, ...] = ()
+    """The inputs to differentiate."""
+    results: tuple[ResultType, ...] = ()
+    """What the kernel is likely to allocate, so that such blocks can be poisoned beforehand."""
     has_zeroed_heap: bool = False
     usage: Usage | None = None
-    plain_data: tuple[str, ...] = ()
-    """The tensors that may hold any values, unlike boxes or indices."""
+
+    @property
+    def has_backward(self) -> bool:
+        return self.passes != "forward"
+
+    @property
+    def plain_data(self) -> list[str]:
+        return [name for name, tensor in self.tensors.items() if tensor.is_plain_data]
 
     @property
     def bytes(self) -> int:
-        return sum(values.nbytes for values, _ in self.tensors.values())
+        return sum(tensor.values.nbytes for tensor in self.tensors.values())
 
 
 @dataclass(frozen=True)
-class Stopwatch:
-    """Asks for a call to be timed. With an incoming gradient, the forward call counts too.
+class TimingRequest:
+    """Asks for a call to be timed.
 
     Each call but the last gets other plain data, so that no result can be kept and reused.
     """
 
     request: Request
     seconds: float
-    """How long to go on taking samples. One more call then gives the results and peak memory. 0 asks for a warm-up."""
+    """How long to take samples. One more call then gives the results. 0 asks for a warm-up."""
 
 
 @dataclass(frozen=True)
-class Roofline:
+class RooflineRequest:
     """Asks for the best matrix product and copy that the backend's array library reaches."""
 
     dtype: str
 
 
-Message = Request | Stopwatch | Roofline
+Message = Request | TimingRequest | RooflineRequest
 
 
-@dataclass
+class LoadRequest(NamedTuple):
+    """The first message that a process gets."""
+
+    backend: str
+    import_path: list[str]
+    families: dict[str, str] | None
+    """Each operator's family, if the process is to describe the backend."""
+
+
+@dataclass(frozen=True)
 class Reply:
-    kind: Literal["ok", "declined", "no_gradient", "malformed", "mistake", "exception", "crash", "timeout"]
+    kind: ReplyKind
     detail: str = ""
-    outputs: dict[str, Array] | None = None
+    outputs: Mapping[str, Array] | None = None
     """None if no forward call returned."""
-    gradients: dict[str, Array] = field(default_factory=dict)
-    modified: dict[str, bool] = field(default_factory=dict)
-    """The inputs whose memory changed, and for each whether only the memory beside its elements did."""
+    gradients: Mapping[str, Array] = field(default_factory=dict)
+    modified: Mapping[str, bool] = field(default_factory=dict)
+    """The inputs whose memory changed, and for each whether only that beside its elements did."""
     seconds: float = 0.0
-    samples: list[float] = field(default_factory=list)
+    samples: Sequence[float] = ()
     peak_bytes: int | None = None
     output: str = ""
-    poisoned: bool = False
-    """The device is unusable in this process."""
+    """What the backend printed."""
+    is_process_broken: bool = False
+    """Every further call in this process would fail, as after an illegal address on a GPU."""
     is_out_of_memory: bool = False
     resident_bytes: int = 0
     """The most memory that the process has held so far."""
+    description: Description | None = None
+    """The answer to a LoadRequest."""

@@ -1,267 +1,157 @@
-"""What the spec says about one call: values, gradients and how far a correct kernel may be from them."""
+"""One call, run through its operator's formulas. The other modules here each ask it one thing."""
 
-import ast
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 
-import numpy as np
-
-from convspec.spec.errors import ArgumentError
-from convspec.spec.language.expressions import Scope
-from convspec.spec.language.functions import Function, components, on_every_axis
-from convspec.spec.language.interpreter import Interpreter
+from convspec.spec.evaluation.operator_calls import OperatorArguments, bind_operator_call
+from convspec.spec.language.interpreter import FunctionWatcher, Interpreter, StatementWatcher
 from convspec.spec.language.memo import Memo
-from convspec.spec.language.syntax import BACKWARD, Formula
+from convspec.spec.language.values import Function, Scope, Value, as_tensor
 from convspec.spec.limits import check_size
-from convspec.spec.model.operator import Call, plain
-from convspec.spec.numerics.contraction import shape_of
+from convspec.spec.model.call import Call
 from convspec.spec.numerics.precision import PRECISIONS, Array, Precision
-from convspec.spec.numerics.real import Real, Value, doubt, is_open, largest, nominal, or_zero
-from convspec.spec.numerics.tensor import Choices, Pools, Tensor, elements_of
+from convspec.spec.numerics.shapes import Lengths, each_length
+from convspec.spec.numerics.tensor import AddressWatcher, Tensor
 
+Tensors = Mapping[str, Array | Tensor]
+OperatorOutputs = Callable[[Call, Mapping[str, Tensor]], list[Tensor]]
+
+# The memo keeps every intermediate array alive, which only cases below this many elements afford.
 _LARGEST_MEMOISED = 200_000
-
-Outputs = Callable[[Call, Mapping[str, Tensor]], list[Tensor]]
-"""Computes an operator that a formula calls."""
 
 
 @dataclass(frozen=True)
-class Expected:
-    value: Array
-    bound: Array
-    """The rounding error allowed. Infinite where the element is not judged."""
-    slack: Array
-    """How far the value may move before rounding counts, at a kink or a tie."""
-    largest_term: float
-    choices: Choices | None
-    pools: Pools | None
+class Hooks:
+    """Ways to look into an evaluation, or to stand in for a part of it."""
+
+    watchers: Mapping[str, FunctionWatcher] = field(default_factory=dict)
+    """By the name of the function that each watches, in called operators too."""
+    on_address: AddressWatcher | None = None
+    """Shown the reads and writes of inputs and outputs, in called operators too."""
+    after_statement: StatementWatcher | None = None
+    on_operator_call: Callable[[OperatorArguments], None] | None = None
+    functions: Mapping[str, Function] = field(default_factory=dict)
+    """Further functions that formulas may call."""
+    operator_outputs: OperatorOutputs | None = None
+    """Computes the operators that formulas call, in place of their own formulas."""
+
+
+_NO_HOOKS = Hooks()
 
 
 class Evaluation:
-    """One call, run through its operator's formulas. Inputs that are not supplied read as their default."""
-
     def __init__(
         self,
         call: Call,
-        tensors: Mapping[str, Array | Tensor],
+        tensors: Tensors,
         precision: Precision = PRECISIONS["float64"],
+        hooks: Hooks = _NO_HOOKS,
         longest_index: int | None = None,
     ) -> None:
-        self.call, self.precision, self._longest_index = call, precision, longest_index
-        self._family = family = call.operator.family
-        self.interpreter = Interpreter(family.helpers, precision, partial(self._call_operator, self._spec_outputs))
-        for name, lengths in call.index_lengths.items():
-            with family.indices[name].blamed_for_mistakes():
-                check_size([max(components(lengths), default=0)])
-        self._scope = call.values | self.interpreter.declare_indices(call.index_lengths, longest_index)
-        self._watchers: Mapping[str, Callable[..., None]] = {}
-        self._infinity: float | None = None
-        """The finite value that stands in for infinity."""
-        for name, declared in family.spec.inputs.items():
-            data = tensors.get(name)
-            if declared.ordinal and isinstance(data, np.ndarray) and np.isinf(data).any():
-                self._infinity = self._infinity or 2 * largest(data[np.isfinite(data)]) + 1
-                data = np.clip(data.astype(float), -self._infinity, self._infinity)
-            self._scope[name] = self._tensor(name, data, declared.default)
-            self._scope[name].given = name in call.given
-        self._inputs = dict(self._scope)
-        self._is_run = False
-        self._callees: dict[tuple[object, ...], Evaluation] = {}
-        self._outputs: dict[str, Expected] = {}
-        self.inner_terms = 0
-        """The terms of the operators that the formulas called."""
+        """Inputs that are not supplied read as their default. `longest_index` cuts all short."""
+        self.call = call
+        self._precision = precision
+        self._family = call.operator.family
+        self._hooks = hooks
+        self._longest_index = longest_index
+        self.interpreter = Interpreter(
+            self._family.helpers,
+            precision,
+            self._index_lengths(),
+            self._call_operator,
+            hooks.functions,
+            hooks.watchers,
+            hooks.after_statement,
+        )
+        inputs = {name: self._input(name, tensors.get(name)) for name in self._family.spec.inputs}
+        self.inputs: Scope = {**call.values, **self.interpreter.index_values, **inputs}
+        """What formulas see before the forward formula has run."""
+        self._memo: Memo | None = None
+        self._callees: dict[Hashable, Evaluation] = {}
 
-    def _tensor(self, name: str, data: Array | Tensor | None = None, default: float = 0, like: str = "") -> Tensor:
+    def _index_lengths(self) -> dict[str, Lengths]:
+        lengths = dict(self.call.index_lengths)
+        for name, length in lengths.items():
+            with self._family.indices[name].blamed_for_mistakes():
+                check_size([max(each_length(length), default=0)])
+            if longest := self._longest_index:
+                cut = tuple(min(part, longest) for part in each_length(length))
+                lengths[name] = cut if isinstance(length, tuple) else cut[0]
+        return lengths
+
+    def _input(self, name: str, data: Array | Tensor | None) -> Tensor:
+        watcher = self._hooks.on_address
+        if isinstance(data, Tensor):
+            return data.as_input(watcher)
+        default = self._family.spec.inputs[name].default
+        given = name in self.call.given
+        shape = self.call.shapes[name]
+        with self._family.shapes[name].blamed_for_mistakes():
+            return Tensor(
+                name, shape, self._precision, data, fill=default, given=given, watcher=watcher
+            )
+
+    def tensor(self, name: str, like: str, data: Array | Tensor | None = None) -> Tensor:
+        """A tensor that is shaped like an input or output. Without data it holds zeros."""
         if isinstance(data, Tensor):
             return data
-        formula, shape = self._family.shapes[like or name], self.call.shapes[like or name]
-        with formula.blamed_for_mistakes():
-            output = self._family.spec.outputs.get(name)
-            return Tensor(name, shape, self.precision, data, default, bool(output and output.type == "int"))
+        output = self._family.spec.outputs.get(name)
+        may_count = output is not None and output.type == "int"
+        watcher = self._hooks.on_address if output else None
+        shape = self.call.shapes[like]
+        with self._family.shapes[like].blamed_for_mistakes():
+            return Tensor(name, shape, self._precision, data, may_count=may_count, watcher=watcher)
 
-    def broken_data_rules(self) -> list[str]:
-        broken = []
-        for name, rule in self._family.data_rules.items():
-            holds = self.interpreter.run(rule, dict(self._inputs))
-            with rule.blamed_for_mistakes():
-                broken += [] if np.all(nominal(on_every_axis(holds))) else [name]
-        return broken
+    def incoming_gradient(self, grad: Array | Tensor) -> dict[str, Tensor]:
+        """Under the name that formulas know it by."""
+        output = self._family.differentiated
+        return {f"d{output}": self.tensor(f"d{output}", output, grad)}
 
-    def check_data(self) -> None:
-        """Raises unless the tensors' contents obey the operator's data rules."""
-        for name in self.broken_data_rules():
-            needed = ast.unparse(self._family.data_rules[name].expression)
-            raise ArgumentError(f"{self.call.operator.name}: the rule {name} needs {needed}")
+    @cached_property
+    def after_forward(self) -> Scope:
+        """The inputs, and all that the forward formula has defined and written."""
+        outputs = {name: self.tensor(name, name) for name in self._family.spec.outputs}
+        sizes = (self.call.scratch, *map(prod, self.call.shapes.values()))
+        self._memo = Memo() if max(sizes) < _LARGEST_MEMOISED else None
+        scope = {**self.inputs, **outputs}
+        self.interpreter.run(self._family.forward, scope, self._memo)
+        return scope
 
-    def watch(self, watchers: Mapping[str, Callable[..., None]]) -> None:
-        """Shows each watcher the arguments of the function that it is named after, in called operators too.
+    def forward(self) -> dict[str, Tensor]:
+        return {name: as_tensor(self.after_forward[name]) for name in self._family.spec.outputs}
 
-        One named `address` is shown the indices of the inputs and outputs.
-        """
-
-        def watched(watcher: Callable[..., None], function: Function, *arguments: Value) -> Value:
-            watcher(*arguments)
-            return function(*arguments)
-
-        self._watchers, functions = watchers, self.interpreter.functions
-        functions |= {
-            name: partial(watched, watcher, functions[name]) for name, watcher in watchers.items() if name != "address"
-        }
-        for name in self._family.spec.inputs:
-            self._scope[name].watcher = watchers.get("address")
-
-    def draw(self, name: str, random_functions: Mapping[str, Function]) -> Array:
-        """Runs an input's `draw` formula."""
-        self.interpreter.functions |= random_functions
-        scope = dict(self._inputs)
-        self.interpreter.run(self._family.draws[name], scope)
-        return np.asarray(scope[name].shaped(scope[name].total.value))
-
-    def _forward(self) -> list[Tensor]:
-        outputs = self._family.spec.outputs
-        if not self._is_run:
-            for name in outputs:
-                self._scope[name] = self._tensor(name)
-                self._scope[name].watcher = self._watchers.get("address")
-            sizes = (self.call.scratch, *map(prod, self.call.shapes.values()))
-            self.interpreter.memo = Memo() if max(sizes) < _LARGEST_MEMOISED else None
-            self.interpreter.run(self._family.forward, self._scope)
-            self._is_run = True
-        return [self._scope[name] for name in outputs]
-
-    def outputs(self) -> dict[str, Expected]:
-        if not self._outputs:
-            for (name, output), tensor in zip(self._family.spec.outputs.items(), self._forward()):
-                expected = self._expected(tensor, output.type == "int")
-                if self._infinity and output.type == "float":
-                    is_infinite = np.abs(expected.value) == self._infinity
-                    expected = replace(
-                        expected, value=np.where(is_infinite, np.copysign(np.inf, expected.value), expected.value)
-                    )
-                self._outputs[name] = expected
-        return self._outputs
-
-    def marked(self, formula: Formula, name: str) -> Array:
-        """The elements of the first output that a formula marks, by adding to a blank tensor of that shape."""
-        # The expected values, because the formula's own have a finite stand-in for infinity.
-        outputs = {key: self._tensor(key, expected.value) for key, expected in self.outputs().items()}
-        marks = self._tensor(name, like=self._family.differentiated)
-        self.interpreter.run(formula, self._scope | outputs | {name: marks})
-        return marks.shaped(marks.total.value != 0)
-
-    def first_open_line(self) -> int | None:
-        """The first line of the forward formula that leaves a value to rounding. It must not have run yet."""
-        lines: list[int] = []
-
-        def inspect(statement: ast.stmt, scope: Scope) -> None:
-            values = (part for value in scope.values() for part in components(value))
-            reals = (value.total if isinstance(value, Tensor) else value for value in values)
-            if not lines and any(isinstance(real, Real) and np.any(is_open(or_zero(real.error))) for real in reals):
-                lines.append(statement.lineno)
-
-        self.interpreter.after_statement = inspect
-        self._forward()
-        self.interpreter.after_statement = None
-        return lines[0] if lines else None
-
-    def _backward(self, grad: Array | Tensor) -> dict[str, Tensor]:
-        self._forward()
-        scope, output = dict(self._scope), self._family.differentiated
-        scope[f"d{output}"] = self._tensor(f"d{output}", grad, like=output)
+    def backward(self, grad: Array | Tensor) -> dict[str, Tensor]:
+        """The gradients, by the names of their inputs."""
+        scope = {**self.after_forward, **self.incoming_gradient(grad)}
         for name, formula in self._family.gradients.items():
-            scope[f"d{name}"] = self._tensor(f"d{name}", like=name)
-            self.interpreter.run(formula, scope)
-        self.interpreter.memo = None
-        return {name: scope[f"d{name}"] for name in self._family.gradients}
+            scope[f"d{name}"] = self.tensor(f"d{name}", name)
+            self.interpreter.run(formula, scope, self._memo)
+        self._memo = None
+        return {name: as_tensor(scope[f"d{name}"]) for name in self._family.gradients}
 
-    def gradients(self, grad: Array) -> dict[str, Expected]:
-        """The gradient of each input that is present."""
-        return {
-            name: self._expected(tensor) for name, tensor in self._backward(grad).items() if name in self.call.given
-        }
-
-    def law_breach(self, name: str, grad: Array, outputs: Outputs | None = None) -> str | None:
-        """How this case breaks a law, if it does. `outputs` stands in for the spec in the operators that it calls."""
-        law, output = self._family.laws[name], self._family.differentiated
-        scope = self._inputs | {f"d{output}": self._tensor(f"d{output}", grad, like=output)}
-        self.interpreter.call_operator = partial(self._call_operator, outputs or self._spec_outputs)
-        holds = self.interpreter.run(law, scope)
-        with law.blamed_for_mistakes():
-            holds = on_every_axis(holds)
-            broken = np.logical_not(nominal(holds) + or_zero(doubt(holds)))
-        return self._describe_breach(law, scope, broken) if broken.any() else None
-
-    def _describe_breach(self, law: Formula, scope: Scope, broken: Array) -> str:
-        description = f"{ast.unparse(law.expression)} is false"
-        match law.expression:
-            case ast.Compare(left=left, comparators=[right]):
-                sides = elements_of(*(components(self.interpreter.visit(side, scope))[0] for side in (left, right)))
-                first = np.broadcast_to(broken, shape := shape_of(broken, *sides)).argmax()
-                values = (np.broadcast_to(nominal(side), shape).flat[first] for side in sides)
-                description += f", with {' against '.join(map(str, values))}"
-        return description
-
-    def _call_operator(self, outputs: Outputs, name: str, positional: tuple[Value, ...], keywords: Scope) -> Value:
-        callee, is_backward = self.call.operator.callee(name), name.endswith(BACKWARD)
-        wanted = ("grad",) * is_backward + callee.required_inputs
-        if len(positional) != len(wanted):
-            raise ValueError(f"{name} takes {', '.join(wanted)} by position")
-        arguments = dict(zip(wanted, positional)) | keywords
-        tensors = {key: arguments.pop(key) for key in ("grad", *callee.spec.inputs) if key in arguments}
-        if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
-            raise ValueError(f"{name} takes whole tensors; make one with zeros(...)")
-        grad = tensors.pop("grad", None)
-        # An absent tensor stays absent, unless the callee needs it and so reads its default.
-        tensors = {key: t.as_input() for key, t in tensors.items() if t.given or key in callee.required_inputs}
-        call = callee.bind({key: t.shape for key, t in tensors.items()}, {k: plain(v) for k, v in arguments.items()})
-        if grad is None:
-            results = outputs(call, tensors)
+    def _call_operator(self, name: str, positional: tuple[Value, ...], keywords: Scope) -> Value:
+        arguments = bind_operator_call(self.call.operator, name, positional, keywords)
+        if self._hooks.on_operator_call:
+            self._hooks.on_operator_call(arguments)
+        call, tensors, grad = arguments
+        if grad is not None:
+            results = list(self._callee(call, tensors).backward(grad).values())
+        elif self._hooks.operator_outputs:
+            results = self._hooks.operator_outputs(call, tensors)
         else:
-            call.check_grad(grad.shape)
-            if self._longest_index:
-                self.inner_terms += count_terms(call, tensors, grad) - count_terms(call, tensors)
-            results = list(self._callee(call, tensors)._backward(grad).values())
+            # The caller may write to them, and the gradients may yet need them.
+            outputs = self._callee(call, tensors).forward()
+            results = [tensor.snapshot() for tensor in outputs.values()]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _spec_outputs(self, call: Call, tensors: Mapping[str, Tensor]) -> list[Tensor]:
-        if self._longest_index:
-            self.inner_terms += count_terms(call, tensors)
-        # Copies, because the caller may write to them, and the gradients may yet need them.
-        return [tensor.as_input() for tensor in self._callee(call, tensors)._forward()]
-
     def _callee(self, call: Call, tensors: Mapping[str, Tensor]) -> "Evaluation":
-        """A gradient formula usually calls the same operator on the same tensors as the forward formula did."""
-        key = (call.operator, *call.variables.values(), *((name, id(tensor.sum)) for name, tensor in tensors.items()))
+        """A gradient formula mostly calls what the forward formula did, on the same tensors."""
+        contents = [(name, id(tensor.sum)) for name, tensor in tensors.items()]
+        key = (call.operator, *call.variables.values(), *contents)
         if key not in self._callees:
-            self._callees[key] = Evaluation(call, tensors, self.precision, self._longest_index)
-            self._callees[key].watch(self._watchers)
+            hooks = Hooks(self._hooks.watchers, self._hooks.on_address)
+            callee = Evaluation(call, tensors, self._precision, hooks, self._longest_index)
+            self._callees[key] = callee
         return self._callees[key]
-
-    def _expected(self, tensor: Tensor, is_integer: bool = False) -> Expected:
-        total, zeros = tensor.total, np.zeros(tensor.slots)
-        bound = zeros + or_zero(total.error)
-        unjudged = is_open(bound)
-        if not is_integer:
-            bound += self.precision.floor * total.data_scale + self.precision.smallest
-            # A partial sum may overflow even where the result would not.
-            unjudged |= np.maximum(np.abs(total.value), or_zero(tensor.sum.magnitude)) + bound > self.precision.largest
-            unjudged |= total.data_scale > self.precision.largest_scale
-        bound[unjudged] = np.inf
-        value, bound, slack = map(tensor.shaped, (total.value, bound, zeros + or_zero(total.slack)))
-        return Expected(value, bound, slack, tensor.sum.largest_term, tensor.choices, tensor.pools)
-
-
-def count_terms(call: Call, tensors: Mapping[str, Array | Tensor], grad: Array | Tensor | None = None) -> int:
-    """The terms that the formulas add or compare, found by running them on two values of each index.
-
-    With an incoming gradient, the gradient formulas count too.
-    """
-    lengths = [length for value in call.index_lengths.values() for length in components(value)]
-    evaluation = Evaluation(call, tensors, longest_index=2)
-    evaluation._forward() if grad is None else evaluation._backward(grad)
-    return evaluation.inner_terms + sum(
-        prod(shape[: -len(lengths)]) * prod(full for size, full in zip(shape[::-1], lengths[::-1]) if size != 1)
-        for shape in evaluation.interpreter.term_shapes
-    )

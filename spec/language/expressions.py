@@ -1,36 +1,41 @@
-"""Evaluates expressions. Rules, shapes, conditions on cases and the formulas themselves all go through here."""
+"""Evaluates expressions. Rules, shapes, conditions on cases and formulas all go through here."""
 
 import ast
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial, reduce
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from convspec.spec.language.functions import Function, components, on_every_axis, per_axis, standard_functions
+from convspec.spec.language.functions import standard_functions
 from convspec.spec.language.syntax import Formula
+from convspec.spec.language.values import (
+    Function,
+    Scope,
+    TensorFacts,
+    Value,
+    components,
+    elements_of,
+    is_decided,
+    on_every_axis,
+    per_axis,
+)
 from convspec.spec.limits import MAX_COMPONENTS
 from convspec.spec.numerics import arithmetic
-from convspec.spec.numerics.arithmetic import Arithmetic
+from convspec.spec.numerics.arithmetic import Arithmetic, Relation
 from convspec.spec.numerics.precision import Array
-from convspec.spec.numerics.real import Value
-from convspec.spec.numerics.tensor import Plane, Tensor, elements_of
+from convspec.spec.numerics.real import Number
+from convspec.spec.numerics.tensor import Plane, Tensor
 
-Scope = dict[str, Value]
-
-arithmetic_for = cache(Arithmetic)
-
-DATA_FACTS = ("layout", "largest")
-"""What is known of a tensor only once a case is built."""
-
-_RELATIONS = {
+_RELATIONS: dict[type, Function] = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_EXACT = Arithmetic()
 
 
 @dataclass(frozen=True)
@@ -39,30 +44,11 @@ class Helper:
     body: Formula
 
 
-@dataclass(frozen=True)
-class TensorFacts:
-    """What a condition may know about a tensor."""
-
-    shape: tuple[Value, ...]
-    given: Value = True
-    layout: str = "contiguous"
-    largest: float = 0.0
-    """The largest absolute value in it."""
-
-
-def is_decided(condition: Value) -> bool:
-    """Whether a condition is the same for every index, so that only one branch needs evaluating."""
-    return isinstance(condition, int | np.generic) or (isinstance(condition, np.ndarray) and condition.ndim == 0)
-
-
 class Evaluator:
-    def __init__(
-        self, helpers: Mapping[str, Helper], unit: float = 0.0, exact_ties: bool = False, bits: int = 24
-    ) -> None:
-        self.numbers = numbers = arithmetic_for(unit, exact_ties, bits)
+    def __init__(self, helpers: Mapping[str, Helper], numbers: Arithmetic = _EXACT) -> None:
         self.functions = dict(standard_functions(numbers))
-        self.functions |= {fact: operator.attrgetter(fact) for fact in ("given", *DATA_FACTS)}
-        self.functions |= {name: partial(self._call_helper, name, helper) for name, helper in helpers.items()}
+        for name, helper in helpers.items():
+            self.functions[name] = partial(self._call_helper, name, helper)
         self._binary: dict[type, Function] = {
             ast.Add: numbers.add,
             ast.Sub: numbers.subtract,
@@ -71,8 +57,8 @@ class Evaluator:
             ast.FloorDiv: numbers.floor_divide,
             ast.Mod: numbers.modulo,
         }
-        self._visitors: dict[type, Callable[[Any, Scope], Value]] = {
-            ast.Attribute: lambda node, scope: tuple(self.visit(node.value, scope).shape),
+        self._visitors: dict[type, Function] = {
+            ast.Attribute: self._shape,
             ast.BinOp: self._binary_operation,
             ast.BoolOp: self._boolean_operation,
             ast.Call: self._call,
@@ -82,7 +68,7 @@ class Evaluator:
             ast.Name: self._name,
             ast.Slice: self._slice,
             ast.Subscript: self._subscript,
-            ast.Tuple: lambda node, scope: self.spread(node.elts, scope),
+            ast.Tuple: lambda node, scope: self.visit_all(node.elts, scope),
             ast.UnaryOp: self._unary_operation,
         }
 
@@ -93,8 +79,9 @@ class Evaluator:
     def truths(self, formula: Formula, scope: Scope) -> list[Array]:
         """A condition's value on each axis."""
         parts = components(self.evaluate(formula, scope))
-        if not all(isinstance(part, bool) or getattr(part, "dtype", None) == np.bool_ for part in parts):
-            raise formula.error(1, "expected a condition, such as `groups == 1`")
+        for part in parts:
+            if not (isinstance(part, bool) or getattr(part, "dtype", None) == np.bool_):
+                raise formula.error(1, "expected a condition, such as `groups == 1`")
         return [np.asarray(part) for part in parts]
 
     def holds(self, formula: Formula, scope: Scope) -> bool:
@@ -106,9 +93,11 @@ class Evaluator:
         return self._visitors[type(node)](node, scope)
 
     def apply(self, function: Function, *arguments: Value) -> Value:
+        """The interpreter overrides this to remember results."""
         return function(*arguments)
 
-    def spread(self, nodes: Iterable[ast.expr], scope: Scope) -> tuple[Value, ...]:
+    def visit_all(self, nodes: Iterable[ast.expr], scope: Scope) -> tuple[Value, ...]:
+        """The values, with each starred one spread out."""
         values: list[Value] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
@@ -117,23 +106,34 @@ class Evaluator:
                 values.append(self.visit(node, scope))
         nested = (part for value in values if type(value) is tuple for part in value)
         if len(values) > MAX_COMPONENTS or any(type(part) is tuple for part in nested):
-            raise ValueError(f"a tuple may have at most {MAX_COMPONENTS} components, and nest only once")
+            raise ValueError(
+                f"a tuple may have at most {MAX_COMPONENTS} components, and nest only once"
+            )
         return tuple(values)
 
     def indices(self, node: ast.Subscript, scope: Scope) -> tuple[Value, ...]:
-        return self.spread(node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice], scope)
+        nodes = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        return self.visit_all(nodes, scope)
 
     def _name(self, node: ast.Name, scope: Scope) -> Value:
         if node.id not in scope:
             raise ValueError(f"{node.id!r} has no value here")
         return scope[node.id]
 
+    def _shape(self, node: ast.Attribute, scope: Scope) -> Value:
+        tensor = self.visit(node.value, scope)
+        if not isinstance(tensor, (Tensor, Plane, TensorFacts)):
+            raise ValueError(f"`{ast.unparse(node.value)}` is not a tensor, so it has no shape")
+        return tensor.shape
+
     def _slice(self, node: ast.Slice, scope: Scope) -> slice:
-        return slice(*(part and self.visit(part, scope) for part in (node.lower, node.upper, node.step)))
+        parts = (node.lower, node.upper, node.step)
+        return slice(*(part and self.visit(part, scope) for part in parts))
 
     def _binary_operation(self, node: ast.BinOp, scope: Scope) -> Value:
-        operands = self.visit(node.left, scope), self.visit(node.right, scope)
-        return self.apply(per_axis, self._binary[type(node.op)], *operands)
+        left = self.visit(node.left, scope)
+        right = self.visit(node.right, scope)
+        return self.apply(_on_each_axis(self._binary[type(node.op)]), left, right)
 
     def _unary_operation(self, node: ast.UnaryOp, scope: Scope) -> Value:
         function = arithmetic.logical_not if isinstance(node.op, ast.Not) else arithmetic.negate
@@ -141,11 +141,11 @@ class Evaluator:
 
     def _boolean_operation(self, node: ast.BoolOp, scope: Scope) -> Value:
         is_or = isinstance(node.op, ast.Or)
+        combine = arithmetic.logical_or if is_or else arithmetic.logical_and
         result: Value = not is_or
         for operand in node.values:
             if is_decided(result) and bool(result) == is_or:
                 break
-            combine = arithmetic.logical_or if is_or else arithmetic.logical_and
             result = per_axis(combine, result, self.visit(operand, scope))
         return result
 
@@ -155,42 +155,40 @@ class Evaluator:
         results = []
         for index, relation in enumerate(node.ops):
             left, right = values[index : index + 2]
-            if isinstance(relation, ast.In | ast.NotIn):
-                written = getattr(nodes[index + 1], "elts", ())
+            is_written_out = [isinstance(part, ast.Tuple) for part in nodes[index : index + 2]]
+            if isinstance(relation, (ast.In, ast.NotIn)):
                 matches = [
-                    self._equal(left, option, whole=bool(written) and type(option) is tuple)
+                    _equal(left, option, as_a_whole=is_written_out[1] and type(option) is tuple)
                     for option in components(right)
                 ]
-                result = reduce(partial(per_axis, arithmetic.logical_or), matches)
-            elif isinstance(relation, ast.Eq | ast.NotEq):
-                whole = any(isinstance(part, ast.Tuple) for part in nodes[index : index + 2])
-                result = self._equal(left, right, whole)
+                result = reduce(_on_each_axis(arithmetic.logical_or), matches)
+            elif isinstance(relation, (ast.Eq, ast.NotEq)):
+                result = _equal(left, right, as_a_whole=any(is_written_out))
             else:
-                result = self.apply(per_axis, arithmetic.compare, _RELATIONS[type(relation)], left, right)
-            negated = isinstance(relation, ast.NotEq | ast.NotIn)
-            results.append(per_axis(arithmetic.logical_not, result) if negated else result)
-        return reduce(partial(per_axis, arithmetic.logical_and), results)
-
-    @staticmethod
-    def _equal(left: Value, right: Value, whole: bool) -> Value:
-        """A written tuple is compared as a whole, as in Python, so that `stride != (1, 1)` means what it says."""
-        equal = per_axis(partial(arithmetic.compare, operator.eq), left, right)
-        return on_every_axis(equal) if whole else equal
+                result = self.apply(_comparing(_RELATIONS[type(relation)]), left, right)
+            if isinstance(relation, (ast.NotEq, ast.NotIn)):
+                result = per_axis(arithmetic.logical_not, result)
+            results.append(result)
+        return reduce(_on_each_axis(arithmetic.logical_and), results)
 
     def _conditional(self, node: ast.IfExp, scope: Scope) -> Value:
         condition = self.visit(node.test, scope)
         if is_decided(condition):
             return self.visit(node.body if condition else node.orelse, scope)
-        return per_axis(arithmetic.select, condition, self.visit(node.body, scope), self.visit(node.orelse, scope))
+        if_true = self.visit(node.body, scope)
+        if_false = self.visit(node.orelse, scope)
+        return per_axis(arithmetic.choose, condition, if_true, if_false)
 
     def _subscript(self, node: ast.Subscript, scope: Scope) -> Value:
-        target, indices = self.visit(node.value, scope), self.indices(node, scope)
+        target = self.visit(node.value, scope)
+        indices = self.indices(node, scope)
         if isinstance(target, Plane):
-            indices, target = target.leading + indices, target.tensor
+            indices = target.leading + indices
+            target = target.tensor
         if isinstance(target, Tensor):
             if len(indices) < len(target.shape):
-                return Plane(target, indices)
-            return per_axis(lambda *index: target.read(index), *indices)
+                return Plane(target, cast(tuple[Number, ...], indices))
+            return per_axis(target.read, *indices)
         if type(target) is not tuple or len(indices) != 1:
             raise ValueError(f"`{ast.unparse(node.value)}` cannot be indexed like this")
         return per_axis(target.__getitem__, indices[0])
@@ -199,9 +197,27 @@ class Evaluator:
         assert isinstance(node.func, ast.Name)
         if node.func.id not in self.functions:
             raise ValueError(f"{node.func.id}() cannot stand here")
-        return self.apply(self.functions[node.func.id], *self.spread(node.args, scope))
+        return self.apply(self.functions[node.func.id], *self.visit_all(node.args, scope))
 
     def _call_helper(self, name: str, helper: Helper, *arguments: Value) -> Value:
         if len(arguments) != len(helper.parameters):
-            raise ValueError(f"{name}({', '.join(helper.parameters)}) is given {len(arguments)} arguments")
+            heading = f"{name}({', '.join(helper.parameters)})"
+            raise ValueError(f"{heading} is given {len(arguments)} arguments")
         return self.visit(helper.body.expression, dict(zip(helper.parameters, arguments), pi=np.pi))
+
+
+@cache
+def _on_each_axis(function: Function) -> Function:
+    """Cached, because the memo knows a function by its identity."""
+    return partial(per_axis, function)
+
+
+@cache
+def _comparing(relation: Relation) -> Function:
+    return _on_each_axis(partial(arithmetic.compare, relation))
+
+
+def _equal(left: Value, right: Value, as_a_whole: bool) -> Value:
+    """A written tuple is compared whole, so that `stride != (1, 1)` means what it says."""
+    equal = _comparing(operator.eq)(left, right)
+    return on_every_axis(equal) if as_a_whole else equal

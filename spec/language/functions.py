@@ -1,113 +1,125 @@
-"""The functions that formulas may call."""
+"""The functions that formulas may call. To add one, add a line to a table here."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, partial, reduce
-from typing import Any
 
 import numpy as np
 
+from convspec.spec.language.values import Function, Value, components, on_every_axis, per_axis
 from convspec.spec.numerics import arithmetic, special
-from convspec.spec.numerics.arithmetic import Arithmetic
-from convspec.spec.numerics.real import Value
-
-Function = Callable[..., Value]
+from convspec.spec.numerics.arithmetic import Arithmetic, Rounding
+from convspec.spec.numerics.precision import Array
+from convspec.spec.numerics.real import Number
 
 LOOP_FUNCTIONS = ("range", "taps")
 """What `for` may loop over."""
 STATEMENT_FUNCTIONS = ("step", "share", "zeros")
-"""Functions that the statement interpreter provides."""
-ROUNDING_FUNCTIONS = ("ceil", "floor", "round_away", "round_even")
+"""These need the state of a running formula, so interpreter.py provides them."""
 DRAW_FUNCTIONS = ("random_position", "random_integer")
-"""Functions that the case builder provides to `draw` formulas."""
+"""These need random numbers, so whoever runs a `draw` formula provides them."""
+DATA_FACTS = ("layout", "largest")
+"""What is known of a tensor only once a case is built."""
 
 
-def per_axis(function: Function, *arguments: Value) -> Value:
-    """Applies `function` to each spatial axis in turn if any argument is per-axis.
-
-    >>> per_axis(operator.add, (1, 2), 10)
-    (11, 12)
-    """
-    length = -1
-    for argument in arguments:
-        if type(argument) is tuple:
-            if 0 <= length != len(argument):
-                raise ValueError(f"per-axis values of different lengths meet: {length} and {len(argument)}")
-            length = len(argument)
-    if length < 0:
-        return function(*arguments)
-    return tuple(map(function, *[part if type(part) is tuple else (part,) * length for part in arguments]))
-
-
-def components(value: Value) -> tuple[Value, ...]:
-    return value if type(value) is tuple else (value,)
-
-
-def on_every_axis(condition: Value) -> Value:
-    return reduce(arithmetic.logical_and, components(condition))
-
-
-def _round_half_away(values: Any) -> Any:
+def _round_half_away(values: Array) -> Array:
     whole = np.trunc(values)
-    return whole + np.trunc(2 * (values - whole))
+    rounded: Array = whole + np.trunc(2 * (values - whole))
+    return rounded
 
 
-@cache
-def standard_functions(numbers: Arithmetic) -> Mapping[str, Function]:
-    def across_axes(combine: Function, start: Value) -> Function:
-        return lambda value: reduce(combine, components(value) or (start,))
+ROUNDING_FUNCTIONS: dict[str, Rounding] = {
+    "ceil": np.ceil,
+    "floor": np.floor,
+    "round_away": _round_half_away,
+    "round_even": np.rint,
+}
 
-    def extreme(pick: Function) -> Function:
-        def function(first: Value, *rest: Value) -> Value:
-            return reduce(partial(per_axis, pick), rest, first) if rest else reduce(pick, components(first))
 
-        return function
+def _elementwise_functions(numbers: Arithmetic) -> dict[str, Function]:
+    """Each takes numbers, and is applied to every axis of a per-axis value.
 
-    def clamp(value: Value, low: Value, high: Value) -> Value:
-        return arithmetic.minimum(arithmetic.maximum(value, low), high)
-
-    def inside(index: Value, length: Value) -> Value:
-        above = per_axis(partial(arithmetic.compare, operator.ge), index, 0)
-        below = per_axis(partial(arithmetic.compare, operator.lt), index, length)
-        return on_every_axis(components(above) + components(below))
-
-    def flat(index: tuple[Value, ...], lengths: tuple[Value, ...]) -> Value:
-        position = 0
-        for part, length in zip(index, lengths, strict=True):
-            position = numbers.add(numbers.multiply(position, length), part)
-        return position
-
-    def unflat(position: Value, lengths: tuple[Value, ...]) -> Value:
-        parts = []
-        for length in reversed(lengths):
-            parts.append(numbers.modulo(position, length))
-            position = numbers.floor_divide(position, length)
-        return tuple(reversed(parts))
-
-    multiply_axes = across_axes(numbers.multiply, 1)
-    elementwise: dict[str, Function] = {
+    One that rounds must return a Real with its error bound; numerics/special.py has examples.
+    """
+    roundings = {
+        name: partial(arithmetic.to_whole, rounding)
+        for name, rounding in ROUNDING_FUNCTIONS.items()
+    }
+    return {
         "abs": arithmetic.absolute,
-        "ceil": partial(arithmetic.to_whole, np.ceil),
-        "clamp": clamp,
+        "clamp": _clamp,
         "coordinate": numbers.coordinate,
         "cos": partial(special.wave, np.cos, numbers.unit),
         "legendre": partial(special.legendre, numbers.unit),
         "sin": partial(special.wave, np.sin, numbers.unit),
         "sqrt": partial(special.square_root, numbers.unit),
         "unjudged": special.unjudged,
-        "floor": partial(arithmetic.to_whole, np.floor),
-        "round_away": partial(arithmetic.to_whole, _round_half_away),
-        "round_even": partial(arithmetic.to_whole, np.rint),
+        **roundings,
     }
-    return {name: partial(per_axis, function) for name, function in elementwise.items()} | {
+
+
+def _functions_across_axes(numbers: Arithmetic) -> dict[str, Function]:
+    """Each takes per-axis values whole."""
+    return {
         "all": on_every_axis,
-        "any": across_axes(arithmetic.logical_or, False),
-        "flat": flat,
-        "unflat": unflat,
-        "inside": inside,
-        "max": extreme(arithmetic.maximum),
-        "min": extreme(arithmetic.minimum),
-        "others": lambda value: tuple(multiply_axes(value[:axis] + value[axis + 1 :]) for axis in range(len(value))),
-        "prod": multiply_axes,
-        "sum": across_axes(numbers.add, 0),
+        "any": partial(_fold, arithmetic.logical_or, False),
+        "flat": partial(_flat, numbers),
+        "inside": _inside,
+        "max": partial(_extreme, arithmetic.maximum),
+        "min": partial(_extreme, arithmetic.minimum),
+        "others": partial(_product_of_others, numbers),
+        "prod": partial(_fold, numbers.multiply, 1),
+        "sum": partial(_fold, numbers.add, 0),
+        "unflat": partial(_unflat, numbers),
     }
+
+
+@cache
+def standard_functions(numbers: Arithmetic) -> Mapping[str, Function]:
+    functions = _functions_across_axes(numbers)
+    for name, function in _elementwise_functions(numbers).items():
+        functions[name] = partial(per_axis, function)
+    for fact in ("given", *DATA_FACTS):
+        functions[fact] = operator.attrgetter(fact)
+    return functions
+
+
+def _clamp(number: Number, low: Number, high: Number) -> Number:
+    return arithmetic.minimum(arithmetic.maximum(number, low), high)
+
+
+def _fold(combine: Function, if_empty: Value, value: Value) -> Value:
+    return reduce(combine, components(value) or (if_empty,))
+
+
+def _extreme(pick: Function, first: Value, *rest: Value) -> Value:
+    """Of several values on each axis, or of one value's axes."""
+    if rest:
+        return reduce(partial(per_axis, pick), rest, first)
+    return reduce(pick, components(first))
+
+
+def _inside(index: Value, length: Value) -> Number:
+    above = per_axis(partial(arithmetic.compare, operator.ge), index, 0)
+    below = per_axis(partial(arithmetic.compare, operator.lt), index, length)
+    return on_every_axis(components(above) + components(below))
+
+
+def _flat(numbers: Arithmetic, index: Sequence[Number], lengths: Sequence[Number]) -> Number:
+    position: Number = 0
+    for part, length in zip(index, lengths, strict=True):
+        position = numbers.add(numbers.multiply(position, length), part)
+    return position
+
+
+def _unflat(numbers: Arithmetic, position: Number, lengths: Sequence[Number]) -> Value:
+    parts = []
+    for length in reversed(lengths):
+        parts.append(numbers.modulo(position, length))
+        position = numbers.floor_divide(position, length)
+    return tuple(reversed(parts))
+
+
+def _product_of_others(numbers: Arithmetic, value: tuple[Value, ...]) -> Value:
+    without_each = (value[:axis] + value[axis + 1 :] for axis in range(len(value)))
+    return tuple(_fold(numbers.multiply, 1, others) for others in without_each)

@@ -1,137 +1,158 @@
-"""Runs statements. Each index variable is an array axis, so a statement covers all its indices at once."""
+"""Runs statements.
+
+Nothing loops in Python. An index is an array axis, a `for` adds an axis, and an `if` on indices
+adds a mask that multiplies the terms beneath it. `+=` sums over every axis that its left side does
+not vary along.
+"""
 
 import ast
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from math import prod
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from convspec.spec.language.expressions import Evaluator, Helper, Scope, is_decided
-from convspec.spec.language.functions import Function, components, on_every_axis, per_axis
+from convspec.spec.language.expressions import Evaluator, Helper
+from convspec.spec.language.indices import IndexAxes
+from convspec.spec.language.kinks import Kinks
 from convspec.spec.language.memo import Memo
 from convspec.spec.language.syntax import Formula
+from convspec.spec.language.values import (
+    Function,
+    Scope,
+    Value,
+    as_tensor,
+    components,
+    is_decided,
+    numbers_in,
+    on_every_axis,
+    per_axis,
+)
 from convspec.spec.limits import MAX_ELEMENTS, check_size
 from convspec.spec.numerics import arithmetic
-from convspec.spec.numerics.contraction import Shape, Sum, axes_of, contract, shape_of
-from convspec.spec.numerics.precision import POSITIONS, Precision
-from convspec.spec.numerics.real import OPEN, Real, Value, doubt, lift, nominal, or_zero, plus
+from convspec.spec.numerics.arithmetic import Arithmetic
+from convspec.spec.numerics.contraction import contract
+from convspec.spec.numerics.precision import FLOAT32_BITS, POSITIONS, Precision
+from convspec.spec.numerics.real import Number, Real, as_real, nominal
+from convspec.spec.numerics.shapes import Lengths, Shape, axes_of, shape_of
+from convspec.spec.numerics.sums import Sum
 from convspec.spec.numerics.tensor import Tensor
 
+Locals = dict[str, Value]
 OperatorCall = Callable[[str, tuple[Value, ...], Scope], Value]
+"""Takes the name of an operator that a formula calls, and its positional and keyword arguments."""
+StatementWatcher = Callable[[ast.stmt, Scope], None]
+FunctionWatcher = Callable[..., None]
+"""Shown the arguments of each call of a function."""
+Write = Callable[[Tensor, tuple[Number, ...], list[Number]], None]
 
-# Past this error in pixels, the taps that a kernel reads are anyone's guess.
-_LOST = 0.125
-# Positions in 16 bits are followed as far as can be. The distance to a tap may have twice the error, and from half a
-# pixel on, two kinks are within its reach.
-_LOST_IN_16_BITS = 0.24
+
+@cache
+def _arithmetic_of(precision: Precision) -> Arithmetic:
+    bits = precision.bits if POSITIONS in precision.low else FLOAT32_BITS
+    return Arithmetic(precision.position_unit, precision.exact_ties, bits)
+
+
+def _watched(watcher: FunctionWatcher, function: Function, *arguments: Value) -> Value:
+    watcher(*arguments)
+    return function(*arguments)
 
 
 class Interpreter(Evaluator):
-    def __init__(self, helpers: Mapping[str, Helper], precision: Precision, call_operator: OperatorCall) -> None:
-        has_short_positions = POSITIONS in precision.low
-        bits = precision.bits if has_short_positions else 24
-        super().__init__(helpers, precision.position_unit, precision.exact_ties, bits)
-        self._lost = _LOST_IN_16_BITS if has_short_positions else _LOST
-        self.after_statement: Callable[[ast.stmt, Scope], None] | None = None
-        self.precision, self.call_operator = precision, call_operator
-        self.functions |= {"step": partial(per_axis, self._step), "zeros": self._zeros}
+    def __init__(
+        self,
+        helpers: Mapping[str, Helper],
+        precision: Precision,
+        index_lengths: Mapping[str, Lengths],
+        call_operator: OperatorCall,
+        functions: Mapping[str, Function],
+        watchers: Mapping[str, FunctionWatcher],
+        after_statement: StatementWatcher | None,
+    ) -> None:
+        super().__init__(helpers, _arithmetic_of(precision))
+        self._precision = precision
+        self._call_operator = call_operator
+        self._after_statement = after_statement
+        self._axes = IndexAxes(precision)
+        self.index_values = self._axes.declare(index_lengths)
+        self._kinks = Kinks(side_axis=self._axes.reserve(2))
+        self.functions.update(
+            functions, step=partial(per_axis, self._kinks.step), zeros=self._zeros
+        )
+        for name, watcher in watchers.items():
+            self.functions[name] = partial(_watched, watcher, self.functions[name])
         self.term_shapes: list[Shape] = []
         """The shape of the terms of each reduction so far, from which work is counted."""
-        self._lengths: list[int] = []
-        """Of the axes in use, innermost first."""
-        self._side_axis = 0
-        self._operands: list[Value] | None = None
-        self.memo: Memo | None = None
+        self._operands: list[Number] | None = None
+        """Those of the operation that is being evaluated, where its size must be checked."""
+        self._memo: Memo | None = None
+
+    def run(self, formula: Formula, scope: Locals, memo: Memo | None = None) -> Value:
+        """Adds the formula's names to the scope. Returns the condition that it ends in, if any."""
+        self._memo = memo
+        try:
+            with np.errstate(all="ignore"):
+                return self._block(formula, formula.statements, scope, [])
+        finally:
+            self._memo = None
 
     def apply(self, function: Function, *arguments: Value) -> Value:
-        return function(*arguments) if self.memo is None else self.memo.apply(function, arguments)
-
-    def declare_indices(self, lengths: Mapping[str, Value], longest: int | None) -> Scope:
-        """Gives each index its axis. The last is innermost, where NumPy is quickest."""
-
-        def declare(length: int) -> Any:
-            return self._new_index(min(length, longest or length))
-
-        indices = {
-            name: per_axis(declare, length[::-1])[::-1] if type(length) is tuple else declare(length)
-            for name, length in reversed(list(lengths.items()))
-        }
-        self._lengths.append(2)
-        self._side_axis = -len(self._lengths)
-        return indices
-
-    def _new_index(self, length: int) -> Any:
-        check_size([length])
-        self._lengths.append(length)
-        return np.arange(length).reshape((length,) + (1,) * (len(self._lengths) - 1))
-
-    def _zeros(self, *shape: Value) -> Tensor:
-        return Tensor("the tensor", tuple(map(operator.index, shape)), self.precision, may_count=True)
+        if self._memo is None:
+            return function(*arguments)
+        return self._memo.apply(function, arguments)
 
     def visit(self, node: ast.expr, scope: Scope) -> Value:
-        """Where the indices could multiply out past the limit, checks an operation's operands before it runs."""
-        if prod(self._lengths) <= MAX_ELEMENTS:
+        """Where the indices could multiply out past the limit, checks sizes before each step."""
+        if prod(self._axes.lengths) <= MAX_ELEMENTS:
             return super().visit(node, scope)
-        siblings, self._operands = self._operands, []
+        siblings = self._operands
+        self._operands = []
         try:
             value = super().visit(node, scope)
         finally:
             self._operands = siblings
         if siblings is not None:
-            siblings.extend(part for part in components(value) if isinstance(part, Real | np.ndarray))
+            siblings += [part for part in components(value) if isinstance(part, (Real, np.ndarray))]
             check_size(shape_of(*siblings))
         return value
 
-    def run(self, formula: Formula, scope: Scope) -> Value:
-        """Returns the value of the condition that the statements end in, if they do."""
-        with np.errstate(all="ignore"):
-            return self._block(formula, formula.statements, scope, [])
+    def _zeros(self, *shape: int) -> Tensor:
+        shape = tuple(map(operator.index, shape))
+        return Tensor("the tensor", shape, self._precision, may_count=True)
 
-    def _block(self, formula: Formula, statements: Iterable[ast.stmt], scope: Scope, masks: list[Value]) -> Value:
+    def _block(
+        self, formula: Formula, statements: Iterable[ast.stmt], scope: Locals, masks: list[Number]
+    ) -> Value:
         for statement in statements:
             with formula.blamed_for_mistakes(statement.lineno):
                 if isinstance(statement, ast.Expr):
                     return self.visit(statement.value, scope)
                 self._statement(formula, statement, scope, masks)
-            if self.after_statement:
-                self.after_statement(statement, scope)
-        return None
+            if self._after_statement:
+                self._after_statement(statement, scope)
+        return ()
 
-    def _define(self, target: ast.expr, value: ast.expr, scope: Scope, masks: list[Value], formula: Formula) -> None:
-        if isinstance(value, ast.Call) and (callee := getattr(value.func, "id", "")) in formula.operator_calls:
-            if masks:
-                raise ValueError("an operator cannot be called inside a loop, or under a condition on indices")
-            keywords = {str(keyword.arg): self.visit(keyword.value, scope) for keyword in value.keywords}
-            result = self.call_operator(callee, self.spread(value.args, scope), keywords)
-        else:
-            result = self.visit(value, scope)
-        names = [part.id for part in getattr(target, "elts", [target])]
-        parts = components(result) if isinstance(target, ast.Tuple) else (result,)
-        if len(parts) != len(names):
-            raise ValueError(f"{len(parts)} values are assigned to {len(names)} names")
-        for name, part in zip(names, parts):
-            # What the formula does not define itself is an output or a gradient.
-            if name not in formula.defines and name in scope and getattr(part, "shape", None) != scope[name].shape:
-                raise ValueError(f"{name} must be a tensor of shape {scope[name].shape}")
-            scope[name] = part
-
-    def _statement(self, formula: Formula, statement: ast.stmt, scope: Scope, masks: list[Value]) -> None:
+    def _statement(
+        self, formula: Formula, statement: ast.stmt, scope: Locals, masks: list[Number]
+    ) -> None:
         match statement:
-            case ast.Assign(targets=[ast.Name() | ast.Tuple() as target], value=value):
-                self._define(target, value, scope, masks, formula)
-            case ast.Assign(targets=[ast.Subscript() as target], value=ast.Call(func=ast.Name("max"), args=[value])):
-                self._write(partial(self._assign, masks, True), target, [self.visit(value, scope)], scope)
             case ast.Assign(targets=[ast.Subscript() as target], value=value):
-                self._write(partial(self._assign, masks, False), target, [self.visit(value, scope)], scope)
-            case ast.AugAssign(target=ast.Subscript() as target, value=ast.Call(func=ast.Name("share"), args=[value])):
-                self._write(partial(self._share, masks), target, [self.visit(value, scope)], scope)
+                largest_of = _sole_argument(value, "max")
+                write = partial(self._assign, masks, largest_of is not None)
+                self._write(write, target, [self.visit(largest_of or value, scope)], scope)
+            case ast.Assign(targets=[names], value=value):
+                result = self._right_side(formula, value, scope, masks)
+                _define(formula, names, result, scope)
             case ast.AugAssign(target=ast.Subscript() as target, value=value):
-                self._write(self._accumulate, target, self._factors(value, scope) + masks, scope)
+                if amount := _sole_argument(value, "share"):
+                    write = partial(self._share, masks)
+                    self._write(write, target, [self.visit(amount, scope)], scope)
+                else:
+                    factors = [*self._factors(value, scope), *masks]
+                    self._write(self._accumulate, target, factors, scope)
             case ast.If(test=test, body=body, orelse=orelse):
                 condition = on_every_axis(self.visit(test, scope))
                 if is_decided(condition):
@@ -139,16 +160,39 @@ class Interpreter(Evaluator):
                 else:
                     self._block(formula, body, scope, [*masks, condition])
                     self._block(formula, orelse, scope, [*masks, arithmetic.logical_not(condition)])
-            case ast.For(target=target, iter=loop, body=body):
-                with self._loop(target, loop, scope) as (inner, bounds):
-                    self._block(formula, body, inner, masks + bounds)
+            case ast.For(target=index, iter=loop, body=body):
+                with self._loop(index, loop, scope) as (inner_scope, loop_masks):
+                    self._block(formula, body, inner_scope, masks + loop_masks)
 
-    def _write(self, write: Callable[..., None], target: ast.Subscript, values: list[Value], scope: Scope) -> None:
-        tensor, indices = self.visit(target.value, scope), self.indices(target, scope)
-        if any(type(value) is tuple for value in values) and not any(type(index) is tuple for index in indices):
-            raise ValueError("a per-axis value is written to one element; combine it with prod() or sum()")
-        count = len(indices)
-        per_axis(lambda *parts: write(tensor, parts[:count], list(parts[count:])), *indices, *values)
+    def _right_side(
+        self, formula: Formula, node: ast.expr, scope: Scope, masks: list[Number]
+    ) -> Value:
+        match node:
+            case ast.Call(func=ast.Name(id=callee)) if callee in formula.operator_calls:
+                if masks:
+                    raise ValueError(
+                        "an operator cannot be called inside a loop, or under a condition on indices"
+                    )
+                keywords = {str(each.arg): self.visit(each.value, scope) for each in node.keywords}
+                return self._call_operator(callee, self.visit_all(node.args, scope), keywords)
+        return self.visit(node, scope)
+
+    def _write(
+        self, write: Write, target: ast.Subscript, values: list[Value], scope: Scope
+    ) -> None:
+        """Once, or once for each axis if an index is per-axis."""
+        tensor = as_tensor(self.visit(target.value, scope))
+        indices = self.indices(target, scope)
+        if tuple in map(type, values) and tuple not in map(type, indices):
+            raise ValueError(
+                "a per-axis value is written to one element; combine it with prod() or sum()"
+            )
+
+        def write_one(*parts: Number) -> Value:
+            write(tensor, parts[: len(indices)], list(parts[len(indices) :]))
+            return ()
+
+        per_axis(write_one, *indices, *values)
 
     def _factors(self, node: ast.expr, scope: Scope) -> list[Value]:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
@@ -158,103 +202,118 @@ class Interpreter(Evaluator):
         return [self.visit(node, scope)]
 
     def _assign(
-        self, masks: list[Value], keep_largest: bool, tensor: Tensor, indices: tuple[Value, ...], values: list[Value]
+        self,
+        masks: list[Number],
+        keep_largest: bool,
+        tensor: Tensor,
+        indices: tuple[Number, ...],
+        values: list[Number],
     ) -> None:
-        at, mask = tensor.address(indices), reduce(arithmetic.logical_and, masks, True)
+        at = tensor.address(indices)
+        mask = reduce(arithmetic.logical_and, masks, cast(Number, True))
         if keep_largest:
             self.term_shapes.append(shape_of(at.slot, *values))
         tensor.assign(at, values[0], mask, keep_largest)
 
-    def _accumulate(self, tensor: Tensor, indices: tuple[Value, ...], factors: list[Value]) -> None:
+    def _accumulate(
+        self, tensor: Tensor, indices: tuple[Number, ...], factors: list[Number]
+    ) -> None:
         at = tensor.address(indices)
         summed = axes_of(*factors) - axes_of(at.slot)
-        terms = self._sum(factors, summed, partial(tensor.gather_sum, at))
-        tensor.add(terms, are_whole=at.unsure is None and self._are_whole(factors))
+        terms = self._sum(factors, summed, partial(tensor.scatter, at))
+        tensor.add(terms, are_whole=at.uncertain is None and self._are_whole(factors))
 
-    def _are_whole(self, factors: Iterable[Value]) -> bool:
-        return all(arithmetic.is_whole(factor) and self._side_axis not in axes_of(factor) for factor in factors)
-
-    def _share(self, masks: list[Value], tensor: Tensor, indices: tuple[Value, ...], values: list[Value]) -> None:
-        at, amount = tensor.address(indices), lift(values[0])
-        mask = reduce(arithmetic.logical_and, masks, at.slot > 0)
-        check_size(shape_of(mask, amount))
-        takes_part = np.broadcast_to(nominal(mask) != 0, shape_of(mask, amount))
-        takers = takes_part.sum(axis=tuple(axes_of(mask) - axes_of(amount)), keepdims=True)
-        portion = Real(np.where(takers > 1, 0.5, 1.0))
-        if (takers > 1).any():
+    def _share(
+        self, masks: list[Number], tensor: Tensor, indices: tuple[Number, ...], values: list[Number]
+    ) -> None:
+        """Divides an amount in any way among the elements that it goes to, as tied maxima do."""
+        at = tensor.address(indices)
+        amount = as_real(values[0])
+        mask = reduce(arithmetic.logical_and, masks, cast(Number, at.slot > 0))
+        shape = shape_of(mask, amount)
+        check_size(shape)
+        takes_part = np.broadcast_to(nominal(mask) != 0, shape)
+        sharers = takes_part.sum(axis=tuple(axes_of(mask) - axes_of(amount)), keepdims=True)
+        # One of several gets anything from none of it to all: a half, give or take a half.
+        portion = Real(np.where(sharers > 1, 0.5, 1.0))
+        if (sharers > 1).any():
             portion.slack = 1 - portion.value
-            tensor.pool(at, amount, takes_part, takers)
+            tensor.pool(at, amount, takes_part, sharers)
         self._accumulate(tensor, indices, [amount, portion, mask])
 
-    def _sum(self, factors: list[Value], summed: set[int], place: Callable[[Sum], Sum]) -> Sum:
-        """Sums on both sides of any kink and keeps all that lies between."""
-        if self._side_axis not in axes_of(*factors):
+    def _are_whole(self, factors: Sequence[Number]) -> bool:
+        return all(map(arithmetic.is_whole, factors)) and not self._kinks.occur_in(*factors)
+
+    def _sum(self, factors: Sequence[Number], summed: set[int], place: Callable[[Sum], Sum]) -> Sum:
+        def add_up(factors: Sequence[Number]) -> Sum:
             self.term_shapes.append(shape_of(*factors))
-            return place(contract(factors, summed, self.precision))
-        left, right = (self._sum([self._on_side(f, side) for f in factors], summed, place) for side in (0, 1))
-        return left.hull(right)
+            return place(contract(factors, summed, self._precision))
 
-    def _on_side(self, value: Value, side: int) -> Value:
-        if isinstance(value, Real):
-            parts = {name: self._on_side(getattr(value, name), side) for name in ("value", "error", "slack")}
-            return replace(value, short=None, **parts)
-        return value.take([side], self._side_axis) if self._side_axis in axes_of(value) else value
-
-    def _step(self, value: Value) -> Value:
-        real = lift(value)
-        at_kink = np.abs(nominal(real)) <= or_zero(real.radius)
-        if not at_kink.any():
-            return (nominal(real) > 0) * 1
-        sides = np.arange(2).reshape((2,) + (1,) * (-self._side_axis - 1))
-        return np.where(at_kink, sides, nominal(real) > 0)
+        return self._kinks.sum(factors, add_up)
 
     def _call(self, node: ast.Call, scope: Scope) -> Value:
         match node.args:
             case [ast.GeneratorExp(elt=term, generators=[loop])]:
-                outer_axes = len(self._lengths)
-                with self._loop(loop.target, loop.iter, scope) as (inner, bounds):
-                    summed = set(range(-len(self._lengths), -outer_axes))
-
-                    def drop_summed(part: Any) -> Any:
-                        return part.reshape(part.shape[-outer_axes:])
-
-                    def total(*factors: Value) -> Value:
-                        terms = self._sum(list(factors), summed, lambda s: s.map(drop_summed))
-                        if self._are_whole(factors):
-                            return arithmetic.to_integers(terms.value)
-                        return terms.total(self.precision)
-
-                    return per_axis(total, *self._factors(term, inner), *bounds)
+                return self._sum_over_loop(term, loop, scope)
         return super()._call(node, scope)
 
+    def _sum_over_loop(self, term: ast.expr, loop: ast.comprehension, scope: Scope) -> Value:
+        outer_axes = len(self._axes.lengths)
+
+        def without_loop_axes(terms: Sum) -> Sum:
+            return terms.map(lambda part: part.reshape(part.shape[-outer_axes:]))
+
+        def total(*factors: Number) -> Number:
+            terms = self._sum(factors, summed, without_loop_axes)
+            if self._are_whole(factors):
+                return arithmetic.to_integers(terms.value)
+            return terms.total(self._precision)
+
+        with self._loop(loop.target, loop.iter, scope) as (inner_scope, masks):
+            summed = set(range(-len(self._axes.lengths), -outer_axes))
+            return per_axis(total, *self._factors(term, inner_scope), *masks)
+
     @contextmanager
-    def _loop(self, target: ast.expr, loop: ast.expr, scope: Scope) -> Iterator[tuple[Scope, list[Value]]]:
-        """The scope inside a loop, and the masks that cut each element's range to its own length."""
-        assert isinstance(target, ast.Name) and isinstance(loop, ast.Call) and isinstance(loop.func, ast.Name)
-        outer_axes = len(self._lengths)
-        index, bounds, lengths = self.apply(self._open_loop, loop.func.id, outer_axes, *self.spread(loop.args, scope))
-        self._lengths[outer_axes:] = lengths
-        yield scope | {target.id: index}, bounds
-        del self._lengths[outer_axes:]
+    def _loop(
+        self, target: ast.expr, loop: ast.expr, scope: Scope
+    ) -> Iterator[tuple[Locals, list[Number]]]:
+        """The scope inside a loop, and the masks that cut each element's range to its length."""
+        assert isinstance(target, ast.Name)
+        assert isinstance(loop, ast.Call) and isinstance(loop.func, ast.Name)
+        outer_axes = len(self._axes.lengths)
+        arguments = self.visit_all(loop.args, scope)
+        opened = self.apply(self._open_loop, loop.func.id, outer_axes, *arguments)
+        index, masks, lengths = components(opened)
+        # The memo may have answered, and then no axes have been taken yet.
+        self._axes.keep(outer_axes, cast(Shape, lengths))
+        yield {**scope, target.id: index}, list(numbers_in(masks))
+        self._axes.keep(outer_axes)
 
-    def _open_loop(self, kind: str, outer_axes: int, *arguments: Value) -> tuple[Value, list[Value], list[int]]:
-        bounds: list[Value] = []
-        index = per_axis(self._taps if kind == "taps" else partial(self._range, bounds), *arguments)
-        return index, [part for bound in bounds for part in components(bound)], self._lengths[outer_axes:]
+    def _open_loop(self, kind: str, outer_axes: int, *arguments: Value) -> Value:
+        masks: list[Number] = []
+        new_index: Function = partial(self._axes.range, masks)
+        if kind == "taps":
+            new_index = self._axes.taps
+        index = per_axis(new_index, *arguments)
+        return index, tuple(masks), tuple(self._axes.lengths[outer_axes:])
 
-    def _range(self, bounds: list[Value], first: Value, stop: Value = None) -> Value:
-        start, stop = (0, first) if stop is None else (first, stop)
-        lengths = arithmetic.to_integers(nominal(stop) - nominal(start))
-        steps = self._new_index(max(int(np.max(lengths, initial=0)), 1))
-        index, unsure = arithmetic.to_integers(nominal(start)) + steps, plus(doubt(start), doubt(stop))
-        bounds.append(arithmetic.truth(steps < lengths, unsure))
-        return index if unsure is None else Real(index * 1.0, unsure * OPEN)
 
-    def _taps(self, position: Value, reach: int = 1) -> Value:
-        """The whole numbers within `reach` of the position, wherever rounding may have put it."""
-        centre, radius = nominal(position), or_zero(lift(position).radius)
-        lost = np.asarray(radius >= self._lost)
-        margin = np.where(lost, 0.0, radius)
-        first, last = np.ceil(centre - margin), np.floor(centre + margin)
-        index = arithmetic.to_integers(first) - reach + self._new_index(2 * reach + bool(np.any(first <= last)))
-        return Real(index * 1.0, lost * OPEN) if lost.any() else index
+def _sole_argument(node: ast.expr, function: str) -> ast.expr | None:
+    match node:
+        case ast.Call(func=ast.Name(id=name), args=[argument]) if name == function:
+            return argument
+    return None
+
+
+def _define(formula: Formula, target: ast.expr, result: Value, scope: Locals) -> None:
+    names = [part.id for part in getattr(target, "elts", [target])]
+    values = components(result) if isinstance(target, ast.Tuple) else (result,)
+    if len(values) != len(names):
+        raise ValueError(f"{len(values)} values are assigned to {len(names)} names")
+    for name, value in zip(names, values):
+        # What the formula does not define itself is an output or a gradient.
+        if name not in formula.defines and name in scope:
+            shape = as_tensor(scope[name]).shape
+            if getattr(value, "shape", None) != shape:
+                raise ValueError(f"{name} must be a tensor of shape {shape}")
+        scope[name] = value

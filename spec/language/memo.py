@@ -1,19 +1,19 @@
-"""Spares the gradient formulas from working out again the positions and weights that the forward formula has."""
+"""Spares the gradient formulas from working out the forward one's positions and weights again."""
 
-from convspec.spec.language.functions import Function
-from convspec.spec.numerics.real import Value
+from convspec.spec.language.values import Function, Value
 from convspec.spec.numerics.tensor import Plane, Tensor
 
 
 def _key(value: Value) -> object:
-    kind = type(value)
-    if kind is tuple:
+    if type(value) is tuple:
         return tuple(map(_key, value))
-    return (kind, value) if kind is int or kind is float or kind is str else id(value)
+    if type(value) is int or type(value) is float or type(value) is str:
+        return type(value), value
+    return id(value)
 
 
 class Memo:
-    """Results by the identity of their arguments. Only tensors ever change, so only they rule it out."""
+    """Results by the identity of their arguments. Only tensors change, so only they rule it out."""
 
     def __init__(self) -> None:
         self._results: dict[object, tuple[Value, tuple[Value, ...]]] = {}

@@ -7,19 +7,46 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
+from convspec.spec.arguments import BACKWARD
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.language.functions import LOOP_FUNCTIONS
 from convspec.spec.limits import MAX_CHARACTERS, MAX_FORMULA_DEPTH, MAX_OPERATIONS
 
-BACKWARD = "_backward"
-FORMULA_MISTAKES = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
+FORMULA_MISTAKES = (
+    TypeError,
+    ValueError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 """What Python raises when a well-formed formula combines values that do not fit together."""
 
 _OPERATORS = (
-    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.USub, ast.Not, ast.And, ast.Or),
+    *(
+        ast.Add,
+        ast.Sub,
+        ast.Mult,
+        ast.Div,
+        ast.FloorDiv,
+        ast.Mod,
+        ast.USub,
+        ast.Not,
+        ast.And,
+        ast.Or,
+    ),
     *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
 )
-_COMPOUNDS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.Subscript, ast.Slice)
+_COMPOUNDS = (
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.BoolOp,
+    ast.Compare,
+    ast.IfExp,
+    ast.Tuple,
+    ast.Subscript,
+    ast.Slice,
+)
 
 
 @dataclass(frozen=True)
@@ -85,10 +112,17 @@ def parse_expression(text: str, place: Place, vocabulary: Vocabulary) -> Formula
     return _Checker(text, place, vocabulary).formula(statements, ends_in_condition=True)
 
 
-def parse_program(text: str, place: Place, vocabulary: Vocabulary, ends_in_condition: bool = False) -> Formula:
+def parse_program(
+    text: str, place: Place, vocabulary: Vocabulary, ends_in_condition: bool = False
+) -> Formula:
     statements = _parse(text, place)
     if ends_in_condition and not (statements and isinstance(statements[-1], ast.Expr)):
-        raise _error(text, place, statements[-1].lineno if statements else 1, "the last line must be a condition")
+        raise _error(
+            text,
+            place,
+            statements[-1].lineno if statements else 1,
+            "the last line must be a condition",
+        )
     return _Checker(text, place, vocabulary).formula(statements, ends_in_condition)
 
 
@@ -112,7 +146,11 @@ def _parse(text: str, place: Place) -> tuple[ast.stmt, ...]:
 class _Checker:
     def __init__(self, text: str, place: Place, vocabulary: Vocabulary) -> None:
         self.text, self.place = text, place
-        self.names, self.functions, self.operators = vocabulary.names, vocabulary.functions, vocabulary.operators
+        self.names, self.functions, self.operators = (
+            vocabulary.names,
+            vocabulary.functions,
+            vocabulary.operators,
+        )
         self.writable = list(vocabulary.writable)
         self.uses, self.calls, self.operator_calls = set[str](), set[str](), list[str]()
         self.operations = 0
@@ -123,16 +161,28 @@ class _Checker:
             self.expression(last.value, defined)
         uses, defines, calls = map(frozenset, (self.uses, defined, self.calls))
         operator_calls = tuple(self.operator_calls)
-        return Formula(self.text, self.place, statements, uses, defines, calls, operator_calls, self.operations)
+        return Formula(
+            self.text, self.place, statements, uses, defines, calls, operator_calls, self.operations
+        )
 
     def refuse(self, node: ast.expr | ast.stmt, message: str) -> NoReturn:
         raise _error(self.text, self.place, node.lineno, message)
 
     def definition(self, target: ast.expr, value: ast.expr, local: set[str]) -> set[str]:
         """Checks `a = ...` or `a, b = ...`, and returns the new names. Only these may call an operator."""
-        callee = ast.unparse(value.func) if isinstance(value, ast.Call) and isinstance(value.func, ast.Name) else ""
-        is_operator = callee not in self.functions and callee.removesuffix(BACKWARD) in self.operators
-        if isinstance(value, ast.Call) and is_operator and all(keyword.arg for keyword in value.keywords):
+        callee = (
+            ast.unparse(value.func)
+            if isinstance(value, ast.Call) and isinstance(value.func, ast.Name)
+            else ""
+        )
+        is_operator = (
+            callee not in self.functions and callee.removesuffix(BACKWARD) in self.operators
+        )
+        if (
+            isinstance(value, ast.Call)
+            and is_operator
+            and all(keyword.arg for keyword in value.keywords)
+        ):
             self.operator_calls.append(callee)
             for argument in (*value.args, *(keyword.value for keyword in value.keywords)):
                 self.expression(argument, local)
@@ -158,11 +208,20 @@ class _Checker:
                 case ast.Assign(targets=[ast.Name() | ast.Tuple() as target], value=value):
                     local |= self.definition(target, value, local)
                 case (
-                    ast.Assign(targets=[ast.Subscript(value=ast.Name(id=name)) as target], value=value)
-                    | ast.AugAssign(target=ast.Subscript(value=ast.Name(id=name)) as target, op=ast.Add(), value=value)
+                    ast.Assign(
+                        targets=[ast.Subscript(value=ast.Name(id=name)) as target], value=value
+                    )
+                    | ast.AugAssign(
+                        target=ast.Subscript(value=ast.Name(id=name)) as target,
+                        op=ast.Add(),
+                        value=value,
+                    )
                 ):
                     if name not in self.writable:
-                        self.refuse(statement, f"{name!r} cannot be written here. {suggest(name, self.writable)}")
+                        self.refuse(
+                            statement,
+                            f"{name!r} cannot be written here. {suggest(name, self.writable)}",
+                        )
                     self.expression(target, local)
                     self.expression(value, local)
                 case ast.If(test=test, body=body, orelse=orelse):
@@ -171,12 +230,16 @@ class _Checker:
                 case ast.For(target=target, iter=loop, body=body, orelse=[]):
                     self.block(body, self.loop(target, loop, local, 0))
                 case _:
-                    self.refuse(statement, "expected `name = ...`, `tensor[...] = ...`, `+=`, `if` or `for`")
+                    self.refuse(
+                        statement, "expected `name = ...`, `tensor[...] = ...`, `+=`, `if` or `for`"
+                    )
         return local
 
     def loop(self, target: ast.expr, loop: ast.expr, local: set[str], depth: int) -> set[str]:
         match target, loop:
-            case ast.Name(id=name), ast.Call(func=ast.Name(id=kind), keywords=[]) if kind in LOOP_FUNCTIONS:
+            case ast.Name(id=name), ast.Call(func=ast.Name(id=kind), keywords=[]) if (
+                kind in LOOP_FUNCTIONS
+            ):
                 assert isinstance(loop, ast.Call)
                 for argument in loop.args:
                     self.expression(argument, local, depth + 1)
@@ -188,25 +251,39 @@ class _Checker:
         if depth > MAX_FORMULA_DEPTH:
             self.refuse(node, f"a formula may nest at most {MAX_FORMULA_DEPTH} deep")
         if self.operations > MAX_OPERATIONS:
-            self.refuse(node, f"a formula may take at most {MAX_OPERATIONS:,} operations, counting its helpers'")
+            self.refuse(
+                node,
+                f"a formula may take at most {MAX_OPERATIONS:,} operations, counting its helpers'",
+            )
         match node:
             case ast.Constant(value=int() | float() | str()):
                 return
             case ast.Compare(comparators=[ast.Constant(value=None)]):
-                self.refuse(node, "there is no None here; to ask whether a tensor is present, write given(NAME)")
+                self.refuse(
+                    node,
+                    "there is no None here; to ask whether a tensor is present, write given(NAME)",
+                )
             case ast.Name(id=name):
                 if name not in local:
                     if name not in self.names:
-                        self.refuse(node, f"unknown name {name!r}. {suggest(name, [*self.names, *sorted(local)])}")
+                        self.refuse(
+                            node,
+                            f"unknown name {name!r}. {suggest(name, [*self.names, *sorted(local)])}",
+                        )
                     self.uses.add(name)
                 return
             case ast.Call(
-                func=ast.Name(id="sum"), args=[ast.GeneratorExp(elt=term, generators=[loop])], keywords=[]
+                func=ast.Name(id="sum"),
+                args=[ast.GeneratorExp(elt=term, generators=[loop])],
+                keywords=[],
             ) if not loop.ifs:
                 local, children = self.loop(loop.target, loop.iter, local, depth), [term]
             case ast.Call(func=ast.Name(id=name), args=children, keywords=keywords):
                 if name not in self.functions and name.removesuffix(BACKWARD) in self.operators:
-                    self.refuse(node, f"an operator's result needs a name of its own: `result = {name}(...)`")
+                    self.refuse(
+                        node,
+                        f"an operator's result needs a name of its own: `result = {name}(...)`",
+                    )
                 if name not in self.functions:
                     advice = suggest(name, [*sorted(self.functions), *self.operators])
                     self.refuse(node, f"unknown function {name!r}. {advice}")
@@ -217,9 +294,15 @@ class _Checker:
             case ast.Attribute(value=inner, attr="shape") | ast.Starred(value=inner):
                 children = [inner]
             case _:
-                parts = [part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.expr_context)]
+                parts = [
+                    part
+                    for part in ast.iter_child_nodes(node)
+                    if not isinstance(part, ast.expr_context)
+                ]
                 children = [part for part in parts if isinstance(part, ast.expr)]
-                if not isinstance(node, _COMPOUNDS) or not all(isinstance(p, (ast.expr, *_OPERATORS)) for p in parts):
+                if not isinstance(node, _COMPOUNDS) or not all(
+                    isinstance(p, (ast.expr, *_OPERATORS)) for p in parts
+                ):
                     written = ast.get_source_segment(self.text, node) or ""
                     self.refuse(node, f"`{written[:80]}` is not part of the formula language")
         for child in children:

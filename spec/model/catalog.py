@@ -33,14 +33,18 @@ def _read(paths: Iterable[Path], base: Catalog) -> dict[str, Operator]:
     files = {file.resolve(): YamlFile(file) for path in paths for file in spec_files(path)}.values()
     specs = {file: file.parse(_SPEC_FILE) for file in files}
     callable_names = {name for spec in specs.values() for name in (spec.name, *spec.operator_ranks)}
-    callable_names |= {name for operator in base.values() for name in (operator.name, operator.spec.name)}
+    callable_names |= {
+        name for operator in base.values() for name in (operator.name, operator.spec.name)
+    }
     operators: dict[str, Operator] = {}
     visible = dict(base)
     for file, spec in specs.items():
         family = Family(file, spec, sorted(callable_names))
         for name, rank in spec.operator_ranks.items():
             if name in operators:
-                raise file.error(("name",), f"{name} is already defined in {operators[name].family.file.path}")
+                raise file.error(
+                    ("name",), f"{name} is already defined in {operators[name].family.file.path}"
+                )
             operators[name] = visible[name] = Operator(family, name, rank, visible)
     for operator in operators.values():
         _check_calls(operator, [])
@@ -71,7 +75,11 @@ def select(catalog: Catalog, names: Iterable[str]) -> list[Operator]:
     """The operators with these names. A family's name, such as the one without `2d`, selects every rank."""
     chosen: dict[str, Operator] = {}
     for name in listed_names(names):
-        matches = {key: op for key, op in catalog.items() if name.lower() in (key.lower(), op.spec.name.lower())}
+        matches = {
+            key: op
+            for key, op in catalog.items()
+            if name.lower() in (key.lower(), op.spec.name.lower())
+        }
         if not matches:
             raise ConvspecError(f"unknown operator {name!r}. {suggest(name, catalog)}")
         chosen |= matches
@@ -85,5 +93,7 @@ def families_of(catalog: Catalog) -> dict[str, str]:
 def operator_named(name: str, *specs: Path) -> Operator:
     operator, *others = select({**built_in(), **read_operators(*specs)}, [name])
     if others:
-        raise ConvspecError(f"{name!r} is a family; choose from {', '.join(op.name for op in (operator, *others))}")
+        raise ConvspecError(
+            f"{name!r} is a family; choose from {', '.join(op.name for op in (operator, *others))}"
+        )
     return operator

@@ -9,14 +9,20 @@ from functools import cache
 from pathlib import Path
 
 from convspec.spec.errors import suggest
-from convspec.spec.language.expressions import DATA_FACTS, Evaluator, Helper
-from convspec.spec.language.functions import DRAW_FUNCTIONS, STATEMENT_FUNCTIONS
+from convspec.spec.language.expressions import Evaluator, Helper
+from convspec.spec.language.functions import (
+    DATA_FACTS,
+    DRAW_FUNCTIONS,
+    STATEMENT_FUNCTIONS,
+    standard_functions,
+)
 from convspec.spec.language.syntax import Formula, Vocabulary, parse_expression, parse_program
 from convspec.spec.model.schema import SpecFile
 from convspec.spec.model.yaml_file import YamlFile
+from convspec.spec.numerics.arithmetic import Arithmetic
 
 _RESERVED = ("rank", "axis", "pi")
-_FUNCTIONS = dict.fromkeys(Evaluator({}).functions.keys() - set(DATA_FACTS), 1)
+_FUNCTIONS = dict.fromkeys(standard_functions(Arithmetic()).keys() - set(DATA_FACTS), 1)
 _PROGRAM_FUNCTIONS = dict.fromkeys(STATEMENT_FUNCTIONS, 1)
 _DRAW_FUNCTIONS = dict.fromkeys(DRAW_FUNCTIONS, 1)
 
@@ -35,9 +41,13 @@ def _parse_helpers(
         if not match:
             raise file.error((*keys, heading), f"a helper's key reads name(a, b), not {heading!r}")
         if match[1] in functions:
-            raise file.error((*keys, heading), f"{match[1]}() is already defined; choose another name")
+            raise file.error(
+                (*keys, heading), f"{match[1]}() is already defined; choose another name"
+            )
         parameters = tuple(re.findall(r"\w+", match[2]))
-        body = parse_expression(text, file.place(*keys, heading), Vocabulary((*parameters, "pi"), functions))
+        body = parse_expression(
+            text, file.place(*keys, heading), Vocabulary((*parameters, "pi"), functions)
+        )
         helpers[match[1]], functions[match[1]] = Helper(parameters, body), body.operations
     return helpers
 
@@ -62,7 +72,9 @@ class Family:
         self.defaults: dict[str, Formula] = {}
         for name, attribute in spec.attributes.items():
             if attribute.type in ("int", "float") and isinstance(attribute.default, str):
-                self.defaults[name] = self._expression(attribute.default, names, "attributes", name, "default")
+                self.defaults[name] = self._expression(
+                    attribute.default, names, "attributes", name, "default"
+                )
             names.append(name)
         self.sizes: dict[str, Formula] = {}
         for name, text in spec.sizes.items():
@@ -77,10 +89,17 @@ class Family:
         }
         self._check_dimensions_are_readable()
         self.scratch = self._expression(spec.scratch, names, "scratch")
-        self.indices = {name: self._expression(text, names, "indices", name) for name, text in spec.indices.items()}
+        self.indices = {
+            name: self._expression(text, names, "indices", name)
+            for name, text in spec.indices.items()
+        }
         names += spec.inputs
-        self.rules = {name: self._expression(text, names, "rules", name) for name, text in spec.rules.items()}
-        self._parse_programs(Vocabulary([*names, *spec.indices], self.functions | _PROGRAM_FUNCTIONS), operators)
+        self.rules = {
+            name: self._expression(text, names, "rules", name) for name, text in spec.rules.items()
+        }
+        self._parse_programs(
+            Vocabulary([*names, *spec.indices], self.functions | _PROGRAM_FUNCTIONS), operators
+        )
 
     def _expression(self, text: str, names: Collection[str], *keys: str) -> Formula:
         return parse_expression(text, self.file.place(*keys), Vocabulary(names, self.functions))
@@ -93,14 +112,18 @@ class Family:
         }
         drawing = replace(given, functions={**given.functions, **_DRAW_FUNCTIONS})
         self.draws = {
-            name: parse_program(tensor.draw, place("inputs", name, "draw"), replace(drawing, writable=[name]))
+            name: parse_program(
+                tensor.draw, place("inputs", name, "draw"), replace(drawing, writable=[name])
+            )
             for name, tensor in spec.inputs.items()
             if tensor.draw
         }
         calling = replace(given, operators=operators)
         in_laws = replace(calling, names=[*given.names, incoming])
         self.laws = {
-            name: parse_program(law.formula, place("laws", name, "formula"), in_laws, ends_in_condition=True)
+            name: parse_program(
+                law.formula, place("laws", name, "formula"), in_laws, ends_in_condition=True
+            )
             for name, law in spec.laws.items()
         }
         names = [*given.names, *spec.outputs]
@@ -142,7 +165,9 @@ class Family:
         alone = {ast.unparse(part) for name in required for part in self.shape_pattern(name)}
         for name, dimension in self.spec.dimensions.items():
             if (written := "*" * dimension.per_axis + name) not in alone:
-                raise self.file.error(("dimensions", name), f"{written} must stand alone in a required input's shape")
+                raise self.file.error(
+                    ("dimensions", name), f"{written} must stand alone in a required input's shape"
+                )
 
     def _check_declarations(self) -> None:
         spec, error = self.spec, self.file.error
@@ -160,12 +185,16 @@ class Family:
             raise error(("outputs",), "the first output cannot be optional")
         for name in spec.gradients:
             if name not in floats:
-                raise error(("gradients", name), f"{name!r} is not a float input. {suggest(name, floats)}")
+                raise error(
+                    ("gradients", name), f"{name!r} is not a float input. {suggest(name, floats)}"
+                )
         for name, attribute in spec.attributes.items():
             if attribute.type == "enum" and not attribute.values:
                 raise error(("attributes", name), f"the enum {name} needs `values`")
             if attribute.type == "float" and not attribute.samples:
-                raise error(("attributes", name), f"the float {name} needs `samples` for cases to draw")
+                raise error(
+                    ("attributes", name), f"the float {name} needs `samples` for cases to draw"
+                )
             if attribute.per_axis and attribute.type != "int":
                 raise error(("attributes", name), f"{name}: only an int can be per_axis")
             if attribute.values and attribute.type != "enum":

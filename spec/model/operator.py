@@ -1,124 +1,71 @@
-"""An operator: its arguments, its rules and the shapes that follow from them."""
+"""An operator: one rank of a family, with its arguments and the rules that they must obey."""
 
 import ast
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from numbers import Integral, Real
-from typing import Any
+from itertools import islice
 
 import numpy as np
 
-from convspec.spec.errors import ArgumentError, ConvspecError, suggest
-from convspec.spec.language.expressions import DATA_FACTS, Scope, TensorFacts
-from convspec.spec.language.functions import components
-from convspec.spec.language.syntax import BACKWARD, Formula, Place, Vocabulary, parse_expression
+from convspec.spec.arguments import BACKWARD, GRAD, VariableValue
+from convspec.spec.errors import ArgumentError, suggest
+from convspec.spec.language.syntax import Formula
+from convspec.spec.language.values import Scope
+from convspec.spec.model.call import Call
 from convspec.spec.model.family import Family
 from convspec.spec.model.schema import Example, Workload
-from convspec.spec.numerics.contraction import Shape
-from convspec.spec.numerics.real import Value
-
-
-def plain(value: Value) -> Any:
-    """The same value in Python's own types."""
-    if type(value) is tuple:
-        return tuple(plain(part) for part in value)
-    return value.item() if isinstance(value, np.ndarray | np.generic) else value
-
-
-@dataclass(frozen=True)
-class Call:
-    """Valid arguments for an operator, apart from the tensors' contents."""
-
-    operator: "Operator"
-    values: Scope
-    """Every dimension, attribute and size."""
-    given: frozenset[str]
-    """The input tensors that are present."""
-
-    @cached_property
-    def shapes(self) -> dict[str, Shape]:
-        return {name: self._lengths(shape) for name, shape in self.operator.family.shapes.items()}
-
-    @cached_property
-    def scratch(self) -> int:
-        try:
-            return sum(components(self._lengths(self.operator.family.scratch)))
-        except ConvspecError as error:
-            if isinstance(error.__cause__, OverflowError):
-                return 2**63
-            raise
-
-    def _lengths(self, formula: Formula) -> Any:
-        value = plain(self.operator.family.evaluator.evaluate(formula, self.values))
-        if not all(type(part) is int and part >= 0 for part in components(value)):
-            known = ", ".join(f"{name} = {self.values[name]}" for name in sorted(formula.uses))
-            raise formula.error(1, f"lengths must be whole numbers of at least 0, not {value}, where {known}")
-        return value
-
-    @property
-    def attributes(self) -> dict[str, Any]:
-        return {name: self.values[name] for name in self.operator.spec.attributes}
-
-    @property
-    def variables(self) -> dict[str, Any]:
-        """The dimensions and attributes, from which all else follows."""
-        return {name: self.values[name] for name in self.operator.spec.dimensions} | self.attributes
-
-    @cached_property
-    def index_lengths(self) -> dict[str, Value]:
-        return {name: self._lengths(length) for name, length in self.operator.family.indices.items()}
-
-    @cached_property
-    def scope(self) -> Scope:
-        """What conditions see."""
-        family = self.operator.family
-        # Not `shapes`, which refuses the negative sizes that the rules have yet to rule out.
-        shapes = {name: family.evaluator.evaluate(family.shapes[name], self.values) for name in family.spec.inputs}
-        return self.values | {name: TensorFacts(shape, name in self.given) for name, shape in shapes.items()}
-
-    def is_default(self, keyword: str) -> bool:
-        attribute = self.operator.spec.attributes.get(keyword)
-        if attribute is None:
-            return keyword not in self.given
-        return attribute.default is not None and self.values[keyword] == self.operator.default(keyword, self.values)
-
-    def check_grad(self, shape: Shape) -> None:
-        output = self.operator.family.differentiated
-        if tuple(shape) != self.shapes[output]:
-            wanted = f"the shape of {output}, {self.shapes[output]}"
-            raise ArgumentError(f"{self.operator.name}: grad has shape {tuple(shape)}, but must have {wanted}")
-
-    def satisfies(self, condition: Formula) -> bool:
-        return self.operator.family.evaluator.holds(condition, self.scope)
+from convspec.spec.model.variables import in_python_types, normalised, variables_of
+from convspec.spec.numerics.precision import Array, DType, Precision
+from convspec.spec.numerics.shapes import Lengths, Shape
 
 
 class Operator:
-    def __init__(self, family: Family, name: str, rank: int, catalog: Mapping[str, "Operator"]) -> None:
-        self.family, self.spec, self.name, self.rank = family, family.spec, name, rank
-        self.required_inputs = tuple(name for name, tensor in self.spec.inputs.items() if not tensor.optional)
-        self.optional_inputs = tuple(name for name, tensor in self.spec.inputs.items() if tensor.optional)
-        self.keywords = (*self.optional_inputs, *self.spec.attributes)
-        self.constants: Scope = {"rank": rank, "axis": tuple(range(rank)), "pi": np.pi}
+    def __init__(
+        self, family: Family, name: str, rank: int, catalog: Mapping[str, "Operator"]
+    ) -> None:
+        self.family = family
+        self.spec = family.spec
+        self.name = name
+        self.rank = rank
         self._catalog = catalog
-        for name in (n for n, a in self.spec.attributes.items() if a.default is not None and n not in family.defaults):
-            try:
-                self.default(name, {})
-            except ArgumentError as error:
-                raise family.file.error(("attributes", name, "default"), str(error)) from None
+        inputs = self.spec.inputs
+        self.required_inputs = tuple(name for name in inputs if not inputs[name].optional)
+        self.optional_inputs = tuple(name for name in inputs if inputs[name].optional)
+        self.keywords = (*self.optional_inputs, *self.spec.attributes)
+        self.variables = variables_of(self.spec, rank)
+        self.components = [each for v in self.variables.values() for each in v.components]
+        """Every integer that a call has."""
+        self.extents = [each for each in self.components if each.variable.is_extent]
+        """Those of them that set how large the tensors are."""
+        self.constants: dict[str, VariableValue] = {
+            "rank": rank,
+            "axis": tuple(range(rank)),
+            "pi": np.pi,
+        }
+        self._check_defaults()
 
-    def callee(self, name: str) -> "Operator":
-        """The operator that a formula calls by this name. A family's name means the caller's own rank."""
-        name = name.removesuffix(BACKWARD)
-        if callee := self._catalog.get(name) or self._catalog.get(f"{name}{self.rank}d"):
-            return callee
-        raise self.family.file.error(("name",), f"{self.name} calls {name}, which has no version of rank {self.rank}")
-
-    def callees(self, *formulas: Formula) -> list["Operator"]:
-        return list(dict.fromkeys(self.callee(name) for formula in formulas for name in formula.operator_calls))
+    def _check_defaults(self) -> None:
+        for name, variable in self.variables.items():
+            if variable.is_setting and name not in self.family.defaults:
+                try:
+                    self.default(name, {})
+                except ArgumentError as error:
+                    keys = ("attributes", name, "default")
+                    raise self.family.file.error(keys, str(error)) from None
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
+
+    def callee(self, name: str) -> "Operator":
+        """The operator that a formula calls by this name. A family's means the caller's rank."""
+        name = name.removesuffix(BACKWARD)
+        if callee := self._catalog.get(name) or self._catalog.get(f"{name}{self.rank}d"):
+            return callee
+        problem = f"{self.name} calls {name}, which has no version of rank {self.rank}"
+        raise self.family.file.error(("name",), problem)
+
+    def callees(self, *formulas: Formula) -> list["Operator"]:
+        names = (name for formula in formulas for name in formula.operator_calls)
+        return list(dict.fromkeys(map(self.callee, names)))
 
     @property
     def examples(self) -> list[Example]:
@@ -129,98 +76,96 @@ class Operator:
         return [workload for workload in self.spec.workloads if workload.rank in (None, self.rank)]
 
     @property
+    def has_kernel(self) -> bool:
+        return any(component.variable.role == "kernel" for component in self.components)
+
+    def shaped_like(self, tensor: str) -> str:
+        """The input or output whose shape a tensor has: its own name, unless it is `grad`."""
+        return self.family.differentiated if tensor == GRAD else tensor
+
+    def holds_integers(self, tensor: str) -> bool:
+        """For an input or an output. Gradients never do."""
+        declared = self.spec.inputs.get(tensor) or self.spec.outputs.get(tensor)
+        return declared is not None and declared.type == "int"
+
+    def is_ordinal(self, tensor: str) -> bool:
+        return tensor in self.spec.inputs and self.spec.inputs[tensor].ordinal
+
+    def dtype_of(self, tensor: str, precision: Precision) -> DType:
+        """How an input, an output or a gradient is stored in a call of this precision."""
+        return np.dtype(np.int64) if self.holds_integers(tensor) else precision.storage
+
+    def stored(self, tensor: str, values: Array, precision: Precision) -> Array:
+        """The nearest values that the tensor can hold, in its own dtype."""
+        dtype = self.dtype_of(tensor, precision)
+        return values.astype(dtype) if dtype.kind == "i" else precision.round(values)
+
+    @property
     def signature(self) -> str:
         keywords = [f"{name}=None" for name in self.optional_inputs]
         for name, attribute in self.spec.attributes.items():
             if attribute.default is None:
                 keywords.append(name)
+            elif name in self.family.defaults:
+                keywords.append(f"{name}={attribute.default}")
             else:
-                default = attribute.default if name in self.family.defaults else repr(self.default(name, {}))
-                keywords.append(f"{name}={default}")
-        return f"{self.name}({', '.join([*self.required_inputs, *(['*', *keywords] if keywords else [])])})"
+                keywords.append(f"{name}={self.default(name, {})!r}")
+        parameters = [*self.required_inputs, *(["*", *keywords] if keywords else [])]
+        return f"{self.name}({', '.join(parameters)})"
 
-    def condition(self, text: str, place: Place, facts: Mapping[str, Collection[str]] | None = None) -> Formula:
-        """Parses a user's condition on sizes and attributes.
-
-        With `facts`, the words that `dtype` and `layout` can be, it may also ask about a built case.
-        """
-        names = [*self.family.size_names, *self.spec.inputs, *(["dtype", "grad"] if facts else [])]
-        functions = self.family.functions | dict.fromkeys(DATA_FACTS if facts else (), 1)
-        formula = parse_expression(text, place, Vocabulary(names, functions))
-        vocabulary = {name: attribute.values for name, attribute in self.spec.attributes.items()} | dict(facts or {})
-        for comparison in (node for node in ast.walk(formula.expression) if isinstance(node, ast.Compare)):
-            parts = list(ast.walk(comparison))
-            words = [word for part in parts if isinstance(part, ast.Name) for word in vocabulary.get(part.id, ())]
-            for word in (part.value for part in parts if isinstance(part, ast.Constant)):
-                if words and isinstance(word, str) and word not in words:
-                    raise formula.error(1, f"that can never be {word!r}. {suggest(word, words)}")
-        return formula
-
-    def default(self, name: str, earlier: Scope) -> Any:
-        if name in self.family.defaults:
-            return self.normalise(name, plain(self.family.evaluator.evaluate(self.family.defaults[name], earlier)))
-        if self.spec.attributes[name].default is None:
+    def default(self, name: str, earlier: Scope) -> VariableValue:
+        """An attribute's default, which may follow from earlier variables."""
+        if formula := self.family.defaults.get(name):
+            value = self.family.evaluator.evaluate(formula, earlier)
+            return self.normalise(name, in_python_types(value))
+        if self.variables[name].default is None:
             raise ArgumentError(f"{self.name}: {name} is required")
         return self.normalise(name, self.spec.attributes[name].default)
 
-    def normalise(self, name: str, value: Any) -> Any:
-        """Checks a dimension or attribute, and repeats a single number for each axis where one each is wanted."""
-        declared = self.spec.attributes.get(name) or self.spec.dimensions[name]
-        kind = getattr(declared, "type", "int")
-        if kind == "int":
-            minimum = 0 if declared.role == "batch" else declared.min
-            count = self.rank if declared.per_axis else 1
-            parts = value if declared.per_axis and isinstance(value, tuple | list) else (value,) * count
-            if len(parts) == count and all(isinstance(part, Integral) and int(part) >= minimum for part in parts):
-                return tuple(map(int, parts)) if declared.per_axis else int(value)
-            wanted = f"{'an integer' if count == 1 else f'{count} integers'} of at least {minimum}"
-        elif kind == "float":
-            if isinstance(value, Real) and np.isfinite(float(value)):
-                return float(value)
-            wanted = "a finite number"
-        else:
-            members = getattr(declared, "values", None) or [False, True]
-            if isinstance(value, str | int | np.bool_) and value in members:
-                return members[members.index(value)]
-            wanted = f"one of {', '.join(map(repr, members))}"
-        raise ArgumentError(f"{self.name}: {name} must be {wanted}, not {value!r}")
+    def normalise(self, name: str, value: object) -> VariableValue:
+        try:
+            return normalised(self.variables[name], value)
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.name}: {error}") from None
 
-    def unchecked(self, values: Mapping[str, Any], given: Collection[str]) -> Call:
-        """The call with these dimensions and attributes and these optional tensors, whatever the rules say."""
-        declared = [*self.spec.dimensions, *self.spec.attributes]
-        for name in values:
-            if name not in declared:
-                raise ArgumentError(f"{self.name}: unknown argument {name!r}. {suggest(name, declared)}")
-        scope = dict(self.constants)
-        for name in declared:
-            value = values.get(name)
-            is_default = value is None and name in self.spec.attributes
-            scope[name] = self.default(name, scope) if is_default else self.normalise(name, value)
-        return self.as_given(scope, given)
-
-    def as_given(self, variables: Scope, given: Collection[str]) -> Call:
-        """The call with every dimension and attribute as it stands, even if out of range."""
-        scope = self.constants | variables
-        for name, size in self.family.sizes.items():
-            scope[name] = plain(self.family.evaluator.evaluate(size, scope))
-        return Call(self, scope, frozenset((*self.required_inputs, *given)))
-
-    def call(self, values: Mapping[str, Any], given: Collection[str] = ()) -> Call:
-        """The same, if the rules allow it."""
-        call = self.unchecked(values, given)
+    def call(self, values: Mapping[str, object], given: Collection[str] = ()) -> Call:
+        """The call with these dimensions, attributes and optional tensors, if the rules allow."""
+        call = self.call_without_rules(values, given)
         for name, rule in self.family.rules.items():
             if not call.satisfies(rule):
-                scope = call.values
-                seen = ", ".join(f"{used} = {scope[used]!r}" for used in sorted(rule.uses) if used in scope)
+                used = sorted(rule.uses & call.values.keys())
+                seen = ", ".join(f"{each} = {call.values[each]!r}" for each in used)
                 raise ArgumentError(f"{self.name}: the rule {name} needs {rule.text}, but {seen}")
         return call
 
-    def bind(self, shapes: Mapping[str, Shape], attributes: Mapping[str, Any]) -> Call:
+    def call_without_rules(self, values: Mapping[str, object], given: Collection[str]) -> Call:
+        """Checks each value by itself, and fills in the defaults."""
+        declared = [*self.spec.dimensions, *self.spec.attributes]
+        for name in values:
+            if name not in declared:
+                advice = suggest(name, declared)
+                raise ArgumentError(f"{self.name}: unknown argument {name!r}. {advice}")
+        scope = dict(self.constants)
+        for name in declared:
+            if values.get(name) is None and name in self.spec.attributes:
+                scope[name] = self.default(name, scope)
+            else:
+                scope[name] = self.normalise(name, values.get(name))
+        return self.call_as_given(scope, given)
+
+    def call_as_given(self, values: Mapping[str, VariableValue], given: Collection[str]) -> Call:
+        """With every dimension and attribute as it stands, even if it is out of range."""
+        scope = {**self.constants, **values}
+        for name, size in self.family.sizes.items():
+            scope[name] = in_python_types(self.family.evaluator.evaluate(size, scope))
+        return Call(self, scope, frozenset((*self.required_inputs, *given)))
+
+    def bind(self, shapes: Mapping[str, Shape], attributes: Mapping[str, object]) -> Call:
         """Validates a call from the shapes of its tensors."""
         for name in self.required_inputs:
             if name not in shapes:
                 raise ArgumentError(f"{self.name}: {name} is required")
-        dimensions: Scope = {}
+        dimensions: dict[str, Lengths] = {}
         for name, shape in shapes.items():
             dimensions = self._dimensions_in(name, tuple(shape)) | dimensions
         call = self.call({**attributes, **dimensions}, shapes)
@@ -231,16 +176,19 @@ class Operator:
 
     def _wrong_shape(self, name: str, shape: Shape, detail: str) -> ArgumentError:
         wanted = self.spec.inputs[name].shape
-        return ArgumentError(f"{self.name}: {name} has shape {shape}, but must have ({wanted}){detail}")
+        return ArgumentError(
+            f"{self.name}: {name} has shape {shape}, but must have ({wanted}){detail}"
+        )
 
-    def _dimensions_in(self, name: str, shape: Shape) -> Scope:
+    def _dimensions_in(self, name: str, shape: Shape) -> dict[str, Lengths]:
         pattern = self.family.shape_pattern(name)
         widths = [self.rank if isinstance(part, ast.Starred) else 1 for part in pattern]
         if sum(widths) != len(shape):
             raise self._wrong_shape(name, shape, f", which is {sum(widths)} axes")
-        found: Scope = {}
+        found: dict[str, Lengths] = {}
+        sizes = iter(shape)
         for part, width in zip(pattern, widths):
-            taken, shape = shape[:width], shape[width:]
+            taken = tuple(islice(sizes, width))
             match part:
                 case ast.Name(id=dimension) if dimension in self.spec.dimensions:
                     found.setdefault(dimension, taken[0])

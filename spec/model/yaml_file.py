@@ -9,35 +9,34 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.language.syntax import Place
-from convspec.spec.limits import MAX_BYTES, MAX_YAML_DEPTH
+from convspec.spec.limits import MAX_BYTES, MAX_YAML_DEPTH, read_within_limit
 
 Parsed = TypeVar("Parsed")
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True
+    )
 
 
 class YamlFile:
     def __init__(self, path: Path, most_bytes: int = MAX_BYTES) -> None:
         self.path = path
         self._children: dict[yaml.Node, dict[str | int, yaml.Node]] = {}
+        content = read_within_limit(path, most_bytes)
         try:
-            with path.open("rb") as file:
-                content = file.read(most_bytes + 1)
-            if len(content) > most_bytes:
-                raise ConvspecError(f"{path}: the file is larger than the limit of {most_bytes:,} bytes")
             self._refuse_expansion(content)
             loader = yaml.CSafeLoader(content)
             self._root = loader.get_single_node()
             self._refuse_repeated_keys(self._root)
             self.data: Any = self._root and loader.construct_document(self._root)
-        except OSError as error:
-            raise ConvspecError(f"{path}: {error.strerror}") from None
         except yaml.MarkedYAMLError as error:
             problem = ", ".join(filter(None, (error.context, error.problem)))
-            raise ConvspecError(f"{self._place_of(error.problem_mark)}: not valid YAML: {problem}") from None
-        except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # PyYAML lets those out of bad tags.
+            place = self._place_of(error.problem_mark)
+            raise ConvspecError(f"{place}: not valid YAML: {problem}") from None
+        except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+            # PyYAML lets the last three out of bad tags.
             raise ConvspecError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
 
     def _place_of(self, mark: Any) -> Place:
@@ -46,19 +45,24 @@ class YamlFile:
     def _refuse_expansion(self, content: bytes) -> None:
         depth = 0
         for event in yaml.parse(content, yaml.CSafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_YAML_DEPTH or isinstance(event, yaml.AliasEvent):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_YAML_DEPTH:
                 problem = f"nested more than {MAX_YAML_DEPTH} deep"
-                if depth <= MAX_YAML_DEPTH:
-                    problem = "YAML aliases are not allowed; quote text that starts with *"
-                raise ConvspecError(f"{self._place_of(event.start_mark)}: {problem}")
+            elif isinstance(event, yaml.AliasEvent):
+                problem = "YAML aliases are not allowed; quote text that starts with *"
+            else:
+                continue
+            raise ConvspecError(f"{self._place_of(event.start_mark)}: {problem}")
 
     def _refuse_repeated_keys(self, node: yaml.Node | None) -> None:
         if isinstance(node, yaml.MappingNode):
             seen = self._children[node] = {}
             for key, value in node.value:
                 if str(key.value) in seen:
-                    raise ConvspecError(f"{self._place_of(key.start_mark)}: {key.value!r} is given twice")
+                    raise ConvspecError(
+                        f"{self._place_of(key.start_mark)}: {key.value!r} is given twice"
+                    )
                 seen[str(key.value)] = value
                 self._refuse_repeated_keys(value)
         elif isinstance(node, yaml.SequenceNode):
@@ -86,9 +90,11 @@ class YamlFile:
         except ValidationError as error:
             # A misspelt key also shows up as a missing one, and is the more useful of the two.
             first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-            keys, message = first["loc"], first["msg"]
+            keys = first["loc"]
+            message = first["msg"]
             if first["type"] == "extra_forbidden":
-                message = f"unknown key. {suggest(str(keys[-1]), _keys_allowed(adapter.json_schema(), keys[:-1]))}"
+                allowed = _keys_allowed(adapter.json_schema(), keys[:-1])
+                message = f"unknown key. {suggest(str(keys[-1]), allowed)}"
             path = ".".join(key for key in keys if isinstance(key, str))
             raise self.error(keys, f"{path}: {message}" if path else message) from None
 
@@ -100,5 +106,7 @@ def _keys_allowed(schema: dict[str, Any], keys: Sequence[str | int]) -> list[str
     node = resolve(schema)
     for key in keys:
         members = node.get("items") or node.get("properties", {}).get(key)
-        node = resolve(members or next(iter(node["patternProperties"].values())))
+        # A mapping's values come under one of these, by whether its keys must match a pattern.
+        members = members or next(iter(node.get("patternProperties", {}).values()), None)
+        node = resolve(members or node["additionalProperties"])
     return list(node["properties"])

@@ -1,138 +1,195 @@
-"""Elementwise arithmetic that is exact on integers and carries a rounding-error bound on reals."""
+"""Elementwise arithmetic that is exact on integers and carries a rounding-error bound on reals.
+
+This is a running error analysis. The spec computes each value in float64, and beside it the most
+that a correct kernel in the tested type can be away from it. Each operation passes on the errors
+of its operands and adds its own rounding. Three things keep the bound tight:
+
+- Integers stay integers, and have no error.
+- Numbers with few bits, such as 2.25, lie on a lattice on which every float type is exact. Cases
+  put positions there, so that what happens exactly on a jump can be judged.
+- Where rounding could flip a comparison or a `floor`, only those elements become UNBOUNDED, and so
+  unjudged. The rest of the tensor is still judged.
+
+Sums over an index are in contraction.py.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from convspec.spec.numerics.real import OPEN, Real, Value, doubt, lift, nominal, or_zero, plus, times
+from convspec.spec.numerics.precision import FLOAT32_BITS, Array
+from convspec.spec.numerics.real import (
+    UNBOUNDED,
+    Number,
+    Radius,
+    Real,
+    as_real,
+    nominal,
+    or_zero,
+    plus,
+    times,
+    uncertainty,
+)
 
+Rounding = Callable[[Array], Array]
+Relation = Callable[[Array, Array], Array]
+
+# Past this, float64 holds nothing but whole numbers, and int64 still holds them all.
 _LARGEST_WHOLE = 2.0**52
-
-Lattice = tuple[float, float]
-"""Steps in a unit, and a limit. On multiples of a step below the limit, any order of operations is exact."""
-
-# By the significant bits of the type that holds positions. Each leaves that type a spare bit.
-LATTICES: dict[int, Lattice] = {24: (2.0**8, 2.0**15), 11: (2.0**4, 2.0**6), 8: (2.0**2, 2.0**5)}
-
-
-def _is_short(values: Any, lattice: Lattice = LATTICES[24]) -> Any:
-    per_unit, limit = lattice
-    steps = values.real * per_unit
-    if isinstance(steps, float):
-        return np.bool_(steps.is_integer() and abs(steps) < limit * per_unit)
-    return (np.rint(steps) == steps) & (np.abs(steps) < limit * per_unit)
+# One for the operation, and one for a kernel that takes more steps than the formula does.
+_ROUNDINGS_PER_OPERATION = 2
+# A kernel may normalise a position to [-1, 1] and back: a product and a sum each way.
+_NORMALISING_ROUNDINGS = 4
+# A few float64 operations on integers leave their quotient within 16 ULP of the exact one.
+_TIE_TOLERANCE = 2.0**-48
 
 
-def is_whole(value: Value) -> bool:
+class Lattice(NamedTuple):
+    """The multiples of a step below a limit. On them, any order of operations is exact."""
+
+    steps_per_unit: float
+    limit: float
+
+    def contains(self, values: Array) -> Array:
+        steps = values.real * self.steps_per_unit
+        most_steps = self.limit * self.steps_per_unit
+        if isinstance(steps, float):
+            return cast(Array, np.bool_(steps.is_integer() and abs(steps) < most_steps))
+        contained: Array = (np.rint(steps) == steps) & (np.abs(steps) < most_steps)
+        return contained
+
+
+LATTICES = {24: Lattice(2.0**8, 2.0**15), 11: Lattice(2.0**4, 2.0**6), 8: Lattice(2.0**2, 2.0**5)}
+"""By the significant bits of the type that holds positions. Each leaves that type a spare bit."""
+
+
+def is_whole(number: Number) -> bool:
     """Whether it is an exact integer or truth value, or an array of them."""
-    return not isinstance(value, Real) and np.asarray(value).dtype.kind in "bi"
+    return not isinstance(number, Real) and np.asarray(number).dtype.kind in "bi"
 
 
-def _has_real(*values: Value) -> bool:
-    return Real in map(type, values)
+def _has_real(left: Number, right: Number) -> bool:
+    return type(left) is Real or type(right) is Real
 
 
-def _are_rational(*values: Value) -> bool:
-    return all(value.rational if isinstance(value, Real) else _is_short(value).all() for value in values)
+def _is_rational(number: Number) -> bool:
+    if isinstance(number, Real):
+        return number.is_rational
+    return bool(LATTICES[FLOAT32_BITS].contains(nominal(number)).all())
 
 
-def to_integers(values: Any) -> Any:
-    return np.minimum(np.maximum(values, -_LARGEST_WHOLE), _LARGEST_WHOLE).astype(np.int64)
+def to_integers(values: Array) -> Array:
+    clipped: Array = np.minimum(np.maximum(values, -_LARGEST_WHOLE), _LARGEST_WHOLE)
+    return clipped.astype(np.int64)
 
 
 class Arithmetic:
-    """The operations that round. With `unit` 0 nothing does, which suits conditions on shapes and attributes."""
+    """The operations that round. With `unit` 0 none does, which suits conditions on shapes."""
 
-    def __init__(self, unit: float = 0.0, exact_ties: bool = False, bits: int = 24) -> None:
-        self.unit, self._exact_ties = unit, exact_ties
+    def __init__(
+        self, unit: float = 0.0, exact_ties: bool = False, bits: int = FLOAT32_BITS
+    ) -> None:
+        self.unit = unit
+        self._exact_ties = exact_ties
         self._lattice = LATTICES[bits]
 
-    def _where_short(self, real: Real) -> Any:
-        if real.short is None:
-            real.short = _is_short(real.value, self._lattice)
-        return real.short
+    def _on_lattice(self, real: Real) -> Array:
+        if real.on_lattice is None:
+            real.on_lattice = self._lattice.contains(real.value)
+        return real.on_lattice
 
-    def _is_plain(self, *values: Value) -> bool:
-        """Whether Python's own operators will do."""
-        is_plain = True
-        for value in values:
-            if type(value) is int:
-                if abs(value) >= 2**63:
+    def _stays_rational(self, left: Number, right: Number) -> bool:
+        return self._exact_ties and _is_rational(left) and _is_rational(right)
+
+    def _are_exact(self, *operands: Number) -> bool:
+        """Whether Python's own operators will do. Raises if an operand is no number."""
+        are_exact = True
+        for operand in operands:
+            if type(operand) is int:
+                if abs(operand) >= 2**63:
                     raise OverflowError("an integer is too large")
-            elif isinstance(value, Real):
-                is_plain = False
-            elif (kind := np.asarray(value).dtype.kind) not in "bif" or isinstance(value, tuple):
-                raise TypeError("only numbers can take part in arithmetic")
-            elif kind == "f" and self.unit:
-                is_plain = False
-        return is_plain
+            elif isinstance(operand, Real):
+                are_exact = False
+            else:
+                kind = np.asarray(operand).dtype.kind
+                if kind not in "bif" or isinstance(operand, tuple):
+                    raise TypeError("only numbers can take part in arithmetic")
+                if kind == "f" and self.unit:
+                    are_exact = False
+        return are_exact
 
-    def _rounded(self, result: Real, magnitude: Any, a: Real, b: Real) -> Real:
-        # Two units an operation leave room for a kernel that takes more steps than the formula does.
-        rounding = 2 * self.unit * magnitude
-        result.rough = a.rough or b.rough
-        if not result.rough:
-            exact = self._where_short(a) & self._where_short(b) & self._where_short(result)
+    def _rounded(self, result: Real, magnitude: Array, a: Real, b: Real) -> Real:
+        """Adds the operation's own rounding to a new result, wherever it is not exact."""
+        rounding = _ROUNDINGS_PER_OPERATION * self.unit * magnitude
+        result.is_inexact = a.is_inexact or b.is_inexact
+        if not result.is_inexact:
+            exact = self._on_lattice(a) & self._on_lattice(b) & self._on_lattice(result)
             if result.error is not None:
                 exact = exact & (result.error == 0)
-            if (count := np.count_nonzero(exact)) == exact.size:
+            exact_count = np.count_nonzero(exact)
+            if exact_count == exact.size:
                 result.error = None
                 return result
-            result.rough = not count
+            result.is_inexact = not exact_count
             rounding = rounding * ~exact
         result.error = plus(result.error, rounding)
         return result
 
-    def add(self, left: Value, right: Value) -> Value:
-        if self._is_plain(left, right):
-            return left * 1 + right
-        a, b = lift(left), lift(right)
+    def add(self, left: Number, right: Number) -> Number:
+        if self._are_exact(left, right):
+            # NumPy would add two truth values as `or`.
+            total: Array = nominal(left) * 1 + nominal(right)
+            return total
+        a, b = as_real(left), as_real(right)
         result = Real(a.value + b.value, plus(a.error, b.error), plus(a.slack, b.slack))
-        result.rational = self._exact_ties and _are_rational(left, right)
-        # Charged on the operands, not the result: a kernel that multiplies out first does not enjoy the cancellation.
+        result.is_rational = self._stays_rational(left, right)
+        # Charged on the operands, as a kernel that multiplies out first loses the cancellation.
         return self._rounded(result, np.abs(a.value) + np.abs(b.value), a, b)
 
-    def subtract(self, left: Value, right: Value) -> Value:
+    def subtract(self, left: Number, right: Number) -> Number:
         return self.add(left, negate(right))
 
-    def multiply(self, left: Value, right: Value) -> Value:
-        if self._is_plain(left, right):
-            return left * right
-        a, b = lift(left), lift(right)
+    def multiply(self, left: Number, right: Number) -> Number:
+        if self._are_exact(left, right):
+            return nominal(left) * nominal(right)
+        a, b = as_real(left), as_real(right)
         result = product(a, b)
-        result.rational = self._exact_ties and _are_rational(left, right)
+        result.is_rational = self._stays_rational(left, right)
         return self._rounded(result, np.abs(result.value), a, b)
 
-    def divide(self, left: Value, right: Value) -> Value:
+    def divide(self, left: Number, right: Number) -> Number:
         """Division by zero gives 0, so that masked terms stay harmless."""
-        a, b = lift(left), lift(right)
+        a, b = as_real(left), as_real(right)
         divisor = np.where(b.value == 0, np.inf, b.value)
-        value = a.value / divisor
+        quotient: Array = a.value / divisor
         if not self.unit and not _has_real(left, right):
-            return value
-        error = plus(a.radius, times(np.abs(value), b.radius))
+            return quotient
+        error = plus(a.radius, times(np.abs(quotient), b.radius))
         if error is not None:
-            room = np.abs(divisor) - or_zero(b.radius)
-            error = np.where(room > 0, error / room, OPEN)
-        return self._rounded(
-            Real(value, error, rational=self._exact_ties and _are_rational(left, right)), np.abs(value), a, b
-        )
+            least_divisor = np.abs(divisor) - or_zero(b.radius)
+            error = np.where(least_divisor > 0, error / least_divisor, UNBOUNDED)
+        result = Real(quotient, error, is_rational=self._stays_rational(left, right))
+        return self._rounded(result, np.abs(quotient), a, b)
 
-    def floor_divide(self, left: Value, right: Value) -> Value:
-        if self._is_plain(left, right):
-            return np.floor_divide(left, right)
+    def floor_divide(self, left: Number, right: Number) -> Number:
+        if self._are_exact(left, right):
+            quotient: Array = np.floor_divide(nominal(left), nominal(right))
+            return quotient
         return to_whole(np.floor, self.divide(left, right))
 
-    def modulo(self, left: Value, right: Value) -> Value:
-        if self._is_plain(left, right):
-            return np.mod(left, right)
-        return self.subtract(left, self.multiply(right, self.floor_divide(left, right)))
+    def modulo(self, left: Number, right: Number) -> Number:
+        if self._are_exact(left, right):
+            remainder: Array = np.mod(nominal(left), nominal(right))
+            return remainder
+        multiple = self.multiply(right, self.floor_divide(left, right))
+        return self.subtract(left, multiple)
 
-    def coordinate(self, position: Value, length: Value) -> Real:
-        """A position that a kernel may have normalised to [-1, 1] and back, which rounds at the scale of the axis."""
-        real = lift(position)
-        return Real(real.value, plus(real.radius, 4 * self.unit * nominal(length)), rough=True)
+    def coordinate(self, position: Number, length: Number) -> Real:
+        """A position that a kernel may have normalised, which rounds at the scale of the axis."""
+        real = as_real(position)
+        rounding = _NORMALISING_ROUNDINGS * self.unit * nominal(length)
+        return Real(real.value, plus(real.radius, rounding), is_inexact=True)
 
 
 def product(a: Real, b: Real) -> Real:
@@ -140,97 +197,133 @@ def product(a: Real, b: Real) -> Real:
     result = Real(a.value * b.value)
     if a.scale is not None or b.scale is not None:
         result.scale = a.data_scale * b.data_scale
-    if any(radius is not None for radius in (a.error, a.slack, b.error, b.slack)):
-        a_size, b_size = np.abs(a.value), plus(np.abs(b.value), b.slack)
-        result.slack = plus(times(a_size, b.slack), times(a.slack, b_size))
-        result.error = plus(times(plus(a_size, a.radius), b.error), times(a.error, b_size))
-        if a.error is not None and b.error is not None:
-            result.error = np.minimum(result.error, OPEN)
+    if all(radius is None for radius in (a.error, a.slack, b.error, b.slack)):
+        return result
+    # (a + da)(b + db) - ab = (a + da) db + da b
+    a_size = np.abs(a.value)
+    b_size = plus(np.abs(b.value), b.slack)
+    result.slack = plus(times(a_size, b.slack), times(a.slack, b_size))
+    result.error = plus(times(plus(a_size, a.radius), b.error), times(a.error, b_size))
+    if a.error is not None and b.error is not None:
+        # A product of unbounded errors would soon overflow.
+        result.error = np.minimum(or_zero(result.error), UNBOUNDED)
     return result
 
 
-def negate(value: Value) -> Value:
-    if not isinstance(value, Real):
-        return 0 - value * 1
-    return Real(-value.value, value.error, value.slack, value.scale, value.rough, value.rational, value.short)
+def negate(number: Number) -> Number:
+    if not isinstance(number, Real):
+        # NumPy cannot negate a truth value.
+        return 0 - number * 1
+    return Real(
+        -number.value,
+        number.error,
+        number.slack,
+        number.scale,
+        number.is_inexact,
+        number.is_rational,
+        number.on_lattice,
+    )
 
 
-def absolute(value: Value) -> Value:
-    if not isinstance(value, Real):
-        return abs(value)
-    return Real(np.where(nominal(value) < 0, -value.value, value.value), value.radius, rough=value.rough)
+def absolute(number: Number) -> Number:
+    if not isinstance(number, Real):
+        return abs(nominal(number))
+    # Not np.abs, which would lose the derivative in a complex step.
+    value = np.where(nominal(number) < 0, -number.value, number.value)
+    return Real(value, number.radius, is_inexact=number.is_inexact)
 
 
-def maximum(left: Value, right: Value) -> Value:
+def maximum(left: Number, right: Number) -> Number:
     if not _has_real(left, right):
-        return np.maximum(left, right)
-    a, b = lift(left), lift(right)
+        larger: Array = np.maximum(nominal(left), nominal(right))
+        return larger
+    a, b = as_real(left), as_real(right)
     lead = nominal(a) - nominal(b)
-    result = Real(np.where(lead >= 0, a.value, b.value), rough=a.rough or b.rough)
+    result = Real(np.where(lead >= 0, a.value, b.value), is_inexact=a.is_inexact or b.is_inexact)
     if a.radius is not None or b.radius is not None:
-        # The loser's error counts only as far as it reaches past the winner, so clamping a far-away value is exact.
-        result.error = np.maximum(or_zero(a.radius) + np.minimum(lead, 0), or_zero(b.radius) - np.maximum(lead, 0))
+        # The loser's error counts only as far as it reaches past the winner, so clamping a
+        # far-away value is exact.
+        a_reach = or_zero(a.radius) + np.minimum(lead, 0)
+        b_reach = or_zero(b.radius) - np.maximum(lead, 0)
+        result.error = np.maximum(a_reach, b_reach)
     return result
 
 
-def minimum(left: Value, right: Value) -> Value:
+def minimum(left: Number, right: Number) -> Number:
     if not _has_real(left, right):
-        return np.minimum(left, right)
+        smaller: Array = np.minimum(nominal(left), nominal(right))
+        return smaller
     return negate(maximum(negate(left), negate(right)))
 
 
-def to_whole(rounding: Callable[[Any], Any], value: Value) -> Value:
-    """Integers where the rounding is certain everywhere; otherwise a Real whose error shows where it is not."""
-    real = lift(value)
-    whole = rounding(nominal(real))
-    if real.radius is not None:
-        spread = rounding(nominal(real) + real.radius) - rounding(nominal(real) - real.radius)
-        if spread.any():
-            # A quotient of integers that float64 puts a hair beside a tie is on it.
-            tie = np.rint(2 * nominal(real)) / 2
-            is_tie = (spread != 0) & (np.abs(nominal(real) - tie) <= 2.0**-48 * np.abs(tie))
-            whole = np.where(is_tie, rounding(tie), whole)
-            if (spread := spread * ~is_tie if real.rational else spread).any():
-                return Real(whole, spread)
-    return to_integers(whole)
+def to_whole(rounding: Rounding, number: Number) -> Number:
+    """Integers if they are certain everywhere, or else a Real whose error shows where not."""
+    real = as_real(number)
+    value = nominal(real)
+    radius = real.radius
+    whole = rounding(value)
+    if radius is None:
+        return to_integers(whole)
+    spread = rounding(value + radius) - rounding(value - radius)
+    if not spread.any():
+        return to_integers(whole)
+    # A quotient of integers that float64 puts a hair beside a tie is on it.
+    tie = np.rint(2 * value) / 2
+    is_tie = (spread != 0) & (np.abs(value - tie) <= _TIE_TOLERANCE * np.abs(tie))
+    whole = np.where(is_tie, rounding(tie), whole)
+    if real.is_rational:
+        spread = spread * ~is_tie
+    return Real(whole, spread) if spread.any() else to_integers(whole)
 
 
-def truth(value: Any, unsure: Any) -> Value:
-    """A truth value that rounding could flip wherever `unsure` holds."""
-    return value if unsure is None or not np.count_nonzero(unsure) else Real(value * 1.0, unsure * OPEN)
+def truth(value: Array, uncertain: Array | None) -> Number:
+    """A truth value that rounding could flip wherever `uncertain` holds."""
+    if uncertain is None or not np.count_nonzero(uncertain):
+        return value
+    return Real(value * 1.0, uncertain * UNBOUNDED)
 
 
-def compare(relation: Callable[[Any, Any], Any], left: Value, right: Value) -> Value:
+def compare(relation: Relation, left: Number, right: Number) -> Number:
     if not _has_real(left, right):
-        return relation(left, right)
-    a, b = lift(left), lift(right)
+        return relation(nominal(left), nominal(right))
+    a, b = as_real(left), as_real(right)
     radius = plus(a.radius, b.radius)
-    unsure = None if radius is None else (np.abs(nominal(a) - nominal(b)) <= radius) & (radius > 0)
-    return truth(relation(nominal(a), nominal(b)), unsure)
+    uncertain = None
+    if radius is not None:
+        uncertain = (np.abs(nominal(a) - nominal(b)) <= radius) & (radius > 0)
+    return truth(relation(nominal(a), nominal(b)), uncertain)
 
 
-def logical_not(value: Value) -> Value:
-    return truth(np.logical_not(nominal(value)), doubt(value))
+def logical_not(number: Number) -> Number:
+    return truth(np.logical_not(nominal(number)), uncertainty(number))
 
 
-def logical_and(left: Value, right: Value) -> Value:
+def logical_and(left: Number, right: Number) -> Number:
     if not _has_real(left, right):
-        return np.logical_and(left, right)
-    both = product(lift(left), lift(right))
-    return truth(nominal(both) != 0, doubt(both))
+        holds: Array = np.logical_and(nominal(left), nominal(right))
+        return holds
+    both = product(as_real(left), as_real(right))
+    return truth(nominal(both) != 0, uncertainty(both))
 
 
-def logical_or(left: Value, right: Value) -> Value:
+def logical_or(left: Number, right: Number) -> Number:
+    if not _has_real(left, right):
+        holds: Array = np.logical_or(nominal(left), nominal(right))
+        return holds
     return logical_not(logical_and(logical_not(left), logical_not(right)))
 
 
-def select(condition: Value, chosen: Value, other: Value) -> Value:
-    holds, unsure = nominal(condition), doubt(condition)
-    if unsure is None and not _has_real(chosen, other):
-        return np.where(holds, chosen, other)
-    a, b = lift(chosen), lift(other)
+def choose(condition: Number, if_true: Number, if_false: Number) -> Number:
+    holds = nominal(condition)
+    uncertain = uncertainty(condition)
+    if uncertain is None and not _has_real(if_true, if_false):
+        return np.where(holds, nominal(if_true), nominal(if_false))
+    a, b = as_real(if_true), as_real(if_false)
 
-    def pick(first: Any, second: Any) -> Any:
-        return None if first is None and second is None else np.where(holds, or_zero(first), or_zero(second))
+    def pick(first: Radius, second: Radius) -> Radius:
+        if first is None and second is None:
+            return None
+        return np.where(holds, or_zero(first), or_zero(second))
 
-    return Real(pick(a.value, b.value), plus(pick(a.error, b.error), times(unsure, OPEN)), pick(a.slack, b.slack))
+    error = plus(pick(a.error, b.error), times(uncertain, UNBOUNDED))
+    return Real(np.where(holds, a.value, b.value), error, pick(a.slack, b.slack))

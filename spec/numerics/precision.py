@@ -1,10 +1,10 @@
 """The five dtypes, and how much rounding each is allowed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,23 +13,52 @@ from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.text import listed_names
 
 Array = NDArray[Any]
+"""Of any dtype: ml_dtypes' bfloat16 is outside NumPy's own hierarchy of scalar types."""
+DType = np.dtype[Any]
 
-SUMS, POSITIONS, TRANSFORMS = LOW_PRECISION_PARTS = ("sums", "positions", "transforms")
+SUMS = "sums"
+POSITIONS = "positions"
+TRANSFORMS = "transforms"
+LOW_PRECISION_PARTS = (SUMS, POSITIONS, TRANSFORMS)
 """What a kernel may declare that it holds in the tensors' own type."""
 
-# Winograd and FFT spread rounding error across a tile. Tiles up to 6x6 stay within this many units of the data's scale.
+FLOAT32_BITS = 24
+"""Unless a kernel declares otherwise, its sums and positions have at least these."""
+
+# Winograd and FFT spread rounding error across a tile. Tiles up to 6x6 stay within this many units
+# of the data's scale.
 _FLOOR_UNITS = 256
-# The error grows about fourfold with each further point of a Winograd tile; this admits 13 points, as in F(9, 5).
+# The error grows about fourfold with each further point of a Winograd tile. This admits 13 points,
+# as in F(9, 5).
 _LARGE_TILE_UNITS = 2**17
-# A kernel may step along an axis, and so round a position that the formula gets exactly: once each for the step, the
-# product, the start and the scale.
+# A kernel may step along an axis, and so round a position that the formula gets exactly: once each
+# for the step, the product, the start and the scale.
 _STEPPING_UNITS = 4
-# Room for a kernel's own factors, such as 2 to normalise a position and 2 for the difference of two.
+# Room for a kernel's own factors: 2 to normalise a position, and 2 for the difference of two.
 _POSITION_HEADROOM = 4
-# F(4, 3) multiplies an input by up to 100 and an incoming gradient by up to 225, though seldom both at once.
+# F(4, 3) multiplies an input by up to 100 and an incoming gradient by up to 225, though seldom
+# both at once.
 _TRANSFORM_GAIN = 256
 # A wider floor would pass results that have nothing to do with the right ones.
 _WIDEST_FLOOR = 0.25
+
+
+class _FloatFormat(NamedTuple):
+    dtype: DType
+    largest: float
+    smallest: float
+
+
+@cache
+def _float_format(name: str) -> _FloatFormat:
+    finfo: Callable[[str], np.finfo[np.floating]] = np.finfo
+    if name == "bfloat16":
+        # Imported on use: it takes half a second, in the checker and again in each worker.
+        import ml_dtypes
+
+        finfo = ml_dtypes.finfo
+    limits = finfo(name)
+    return _FloatFormat(limits.dtype, float(limits.max), float(limits.smallest_subnormal))
 
 
 @dataclass(frozen=True)
@@ -52,15 +81,16 @@ class Precision:
         return self.stored_as in ("float16", "bfloat16")
 
     def lowered(self, parts: Iterable[str]) -> "Precision":
-        """With these parts in the type itself. Wider types already hold their own sums and positions."""
-        return replace(self, low=frozenset(part for part in parts if self.is_16_bit or part == TRANSFORMS))
+        """With these parts in the type itself too. Wider types hold their own sums and positions."""
+        lowered = (part for part in parts if self.is_16_bit or part == TRANSFORMS)
+        return replace(self, low=self.low.union(lowered))
 
     @property
     def position_unit(self) -> float:
         """Half of what one operation on a position may err by.
 
-        In 32 bits an operation gets two roundings, for kernels that take more steps than the formula. In 16 bits it
-        gets one, because two would leave nearly every position open.
+        In 32 bits an operation gets two roundings, for kernels that take more steps than the
+        formula. In 16 bits it gets one, because two would leave nearly every position unjudged.
         """
         return self.narrow_unit / 2 if POSITIONS in self.low else self.unit
 
@@ -68,12 +98,16 @@ class Precision:
     def floor(self) -> float:
         """The error that any float element may have, as a share of the data's scale."""
         if TRANSFORMS in self.low:
-            return min(max(_FLOOR_UNITS * self.narrow_unit, _LARGE_TILE_UNITS * self.unit), _WIDEST_FLOOR)
-        return _STEPPING_UNITS * self.narrow_unit if POSITIONS in self.low else _FLOOR_UNITS * self.unit
+            narrow_tiles = _FLOOR_UNITS * self.narrow_unit
+            large_tiles = _LARGE_TILE_UNITS * self.unit
+            return min(max(narrow_tiles, large_tiles), _WIDEST_FLOOR)
+        if POSITIONS in self.low:
+            return _STEPPING_UNITS * self.narrow_unit
+        return _FLOOR_UNITS * self.unit
 
     @property
     def largest_scale(self) -> float:
-        """Data of a larger scale may overflow in a transform, which spreads that over the whole tile."""
+        """Data of a larger scale may overflow in a transform, which spreads that over a tile."""
         return self.largest / _TRANSFORM_GAIN if TRANSFORMS in self.low else inf
 
     @property
@@ -81,27 +115,17 @@ class Precision:
         """The largest position or length of an axis that the kernel is asked to handle."""
         return self.largest / _POSITION_HEADROOM if POSITIONS in self.low else inf
 
-    @cached_property
-    def _limits(self) -> Any:
-        if self.stored_as != "bfloat16":
-            return np.finfo(self.stored_as)
-        # Imported on use: it takes half a second, in the checker and again in each worker.
-        import ml_dtypes
+    @property
+    def storage(self) -> DType:
+        return _float_format(self.stored_as).dtype
 
-        return ml_dtypes.finfo(ml_dtypes.bfloat16)
-
-    @cached_property
-    def storage(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = self._limits.dtype
-        return dtype
-
-    @cached_property
+    @property
     def largest(self) -> float:
-        return float(self._limits.max)
+        return _float_format(self.stored_as).largest
 
-    @cached_property
+    @property
     def smallest(self) -> float:
-        return float(self._limits.smallest_subnormal)
+        return _float_format(self.stored_as).smallest
 
     def round(self, values: Array) -> Array:
         """The nearest finite values of this type, in its storage dtype."""
@@ -114,7 +138,7 @@ class Precision:
 PRECISIONS = {
     precision.name: precision
     for precision in (
-        # Twice the unit roundoff, because the spec's own float64 arithmetic rounds as much as the backend's.
+        # Twice the unit roundoff, because the spec's own arithmetic rounds as much as the kernel's.
         Precision("float64", "float64", 53, 2.0**-52),
         Precision("float32", "float32", 24, 2.0**-24),
         # Tensor cores may truncate their operands, which costs twice what rounding does.

@@ -1,36 +1,42 @@
 """Arrays of real numbers that know how far a correct kernel may be from them."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast, overload
 
 import numpy as np
 
-Value: TypeAlias = Any
-"""What a formula evaluates to: a Real; an exact integer, truth value or string, or an array of them; or a tuple
-with one of these for each spatial axis. Every index variable has its own array axis, so values broadcast."""
+from convspec.spec.numerics.precision import Array
 
-Radius: TypeAlias = Any
+Exact: TypeAlias = Array | int | float
+"""Integers, truth values or constants, which carry no error. A NumPy scalar counts as an Array."""
+
+Radius: TypeAlias = Array | None
 """A non-negative array, or None for zero, which saves most of the work on exact data."""
 
-OPEN = 1e100
-"""The error of a value that rounding could change altogether. It is finite so that 0 * OPEN is 0."""
+UNBOUNDED = 1e100
+"""The error of a value that rounding could change altogether. It is finite, so that a weight of 0
+cancels it."""
 
 
 @dataclass(slots=True)
 class Real:
-    value: Any
+    """An interval in midpoint-radius form, for each element."""
+
+    value: Array
     error: Radius = None
     """How far rounding may move the value."""
     slack: Radius = None
-    """How far the spec itself lets it move: half the gap between one-sided slopes, or between shares of a tie."""
+    """How far the spec itself lets it move: half the gap between one-sided slopes, or between the
+    shares of a tie."""
     scale: float | None = None
-    """The size of the data behind the value, including what this element did not read. It sets the floor."""
-    rough: bool = False
+    """The size of the data behind the value, including what this element did not read. None for
+    what follows from positions alone."""
+    is_inexact: bool = False
     """No element is exact, so there is no need to look for those that are."""
-    rational: bool = False
+    is_rational: bool = False
     """It follows from whole numbers alone, and the kernel is asked to get its ties right."""
-    short: Any = None
-    """Where the value has few enough bits for exact arithmetic, once that has been asked."""
+    on_lattice: Array | None = None
+    """A cache of where the value has few enough bits for exact arithmetic."""
 
     @property
     def radius(self) -> Radius:
@@ -41,32 +47,49 @@ class Real:
         return largest(self.value) if self.scale is None else self.scale
 
 
-def lift(value: Value) -> Real:
-    if type(value) is Real:
-        return value
-    return Real(np.float64(value) if type(value) is int or type(value) is float else np.multiply(value, 1.0))
+Number: TypeAlias = Real | Exact
+"""Every index variable has an array axis of its own, so numbers broadcast against each other."""
 
 
-def nominal(value: Value) -> Any:
-    """The plain value. Its imaginary part, which carries the derivative in a complex step, is dropped."""
-    return value.value.real if isinstance(value, Real) else value
+def as_real(number: Number) -> Real:
+    if type(number) is Real:
+        return number
+    if type(number) is int or type(number) is float:
+        # A scalar is several times quicker than an array without axes.
+        return Real(cast(Array, np.float64(number)))
+    return Real(np.multiply(cast(Array, number), 1.0))
 
 
-def doubt(value: Value) -> Any:
+def nominal(number: Number) -> Array:
+    """The plain value, without the imaginary part that carries a derivative in a complex step."""
+    return number.value.real if isinstance(number, Real) else cast(Array, number)
+
+
+def uncertainty(number: Number) -> Array | None:
     """Where a whole number or truth value could be another after rounding; None if nowhere."""
-    radius = value.radius if isinstance(value, Real) else None
-    return None if radius is None or not np.count_nonzero(radius) else radius > 0
+    radius = number.radius if isinstance(number, Real) else None
+    if radius is None or not np.count_nonzero(radius):
+        return None
+    return radius > 0
 
 
-def is_open(error: Any) -> Any:
-    """Where an error stems from OPEN, even after small weights have scaled it down."""
-    return np.logical_not(error < OPEN**0.5)
+def is_unbounded(error: Array) -> Array:
+    """Where an error stems from UNBOUNDED, even after small weights have scaled it down."""
+    unbounded: Array = np.logical_not(error < UNBOUNDED**0.5)
+    return unbounded
 
 
-def largest(values: Any) -> float:
+def largest(values: Array) -> float:
+    """The largest absolute value, or 0 if there is none."""
     return float(np.maximum.reduce(np.abs(values), None, initial=0.0))
 
 
+@overload
+def plus(first: Array, /, *rest: Radius) -> Array: ...
+@overload
+def plus(first: Radius, second: Array, /) -> Array: ...
+@overload
+def plus(first: Radius, /, *rest: Radius) -> Radius: ...
 def plus(*parts: Radius) -> Radius:
     total = None
     for part in parts:
@@ -75,9 +98,9 @@ def plus(*parts: Radius) -> Radius:
     return total
 
 
-def times(left: Radius, right: Radius) -> Radius:
+def times(left: Radius, right: Radius | float) -> Radius:
     return None if left is None or right is None else left * right
 
 
-def or_zero(radius: Radius) -> Any:
-    return 0.0 if radius is None else radius
+def or_zero(radius: Radius) -> Array:
+    return cast(Array, 0.0) if radius is None else radius

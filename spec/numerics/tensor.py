@@ -1,29 +1,47 @@
-"""Tensors as formulas see them: reads outside give 0, and writes outside are dropped."""
+"""Tensors as formulas see them: reads outside give 0, and writes outside are dropped.
+
+A tensor's elements lie in a flat array of slots. Slot 0 stands for everything outside, and holds 0.
+"""
 
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from math import prod
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from convspec.spec.limits import check_size
 from convspec.spec.numerics.arithmetic import to_integers
-from convspec.spec.numerics.contraction import Shape, Sum, shape_of
 from convspec.spec.numerics.precision import Array, Precision
-from convspec.spec.numerics.real import OPEN, Real, Value, doubt, largest, lift, nominal, or_zero, plus, times
+from convspec.spec.numerics.real import (
+    UNBOUNDED,
+    Number,
+    Real,
+    as_real,
+    largest,
+    nominal,
+    or_zero,
+    plus,
+    times,
+    uncertainty,
+)
+from convspec.spec.numerics.shapes import Shape, shape_of
+from convspec.spec.numerics.sums import Sum
 
+# Negative whatever the other axes add, and yet several of them do not overflow int64.
 _FAR_OUTSIDE = -(2**56)
+
+AddressWatcher = Callable[["Tensor", tuple[Number, ...]], None]
+"""Shown the indices of each read and write."""
 
 
 @dataclass(frozen=True)
 class Address:
-    slot: Any
-    """Row-major position plus 1. Slot 0 stands for everything outside the tensor."""
-    unsure: Any
-    """Where rounding could have led elsewhere, or None."""
+    slot: Array
+    """The row-major position plus 1, or 0 outside the tensor."""
+    uncertain: Array | None
+    """Where rounding could have led elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -36,36 +54,44 @@ class Choices:
 
 @dataclass(frozen=True)
 class Pools:
-    """Elements that share amounts among themselves. However they do it, each pool must reach its total."""
+    """Groups of elements that share amounts in any way. Each group must reach its total."""
 
     labels: Array
     totals: Array
 
+    def add_up(self, values: Array) -> Array:
+        """The sum of the values in each group."""
+        return np.bincount(self.labels, values.reshape(-1), len(self.totals))
+
 
 class Tensor:
-    watcher: Callable[["Tensor", tuple[Value, ...]], None] | None = None
-    """Shown the indices of each read and write."""
-
     def __init__(
         self,
         name: str,
         shape: Shape,
         precision: Precision,
         data: Array | None = None,
+        *,
         fill: float = 0,
         may_count: bool = False,
+        given: bool = True,
+        watcher: AddressWatcher | None = None,
     ) -> None:
-        """With `may_count`, it holds exact integers for as long as nothing but integers is added to it."""
+        """With `may_count`, it holds exact integers for as long as only integers are added."""
         check_size(shape)
-        self.name, self.shape, self.slots = name, shape, prod(shape) + 1
-        self.given = True
+        self.name = name
+        self.shape = shape
+        self.slots = prod(shape) + 1
+        self.given = given
         self.choices: Choices | None = None
         self.pools: Pools | None = None
+        self._watcher = watcher
         self._precision = precision
-        self._integer = data is not None and data.dtype.kind == "i"
+        self._is_integer = data is not None and data.dtype.kind == "i"
         self._may_count = may_count
         self._total: Real | None = None
-        values = np.zeros(self.slots, complex if data is not None and data.dtype.kind == "c" else float)
+        is_complex = data is not None and data.dtype.kind == "c"
+        values = np.zeros(self.slots, complex if is_complex else float)
         if data is not None or fill:
             values[1:] = fill if data is None else data.reshape(-1)
         self.sum = Sum(values, scale=abs(fill) if data is None else largest(values))
@@ -73,12 +99,19 @@ class Tensor:
     def shaped(self, slots: Array) -> Array:
         return slots[1:].reshape(self.shape)
 
-    def as_input(self) -> "Tensor":
-        """A copy for another operator to read, which later writes to this one leave alone."""
+    def snapshot(self) -> "Tensor":
+        """A copy that later writes to this one leave alone."""
         return copy(self)
 
+    def as_input(self, watcher: AddressWatcher | None) -> "Tensor":
+        """A snapshot that another operator is given."""
+        given = self.snapshot()
+        given.given = True
+        given._watcher = watcher
+        return given
+
     def widen(self, error: Array) -> None:
-        self.add(Sum(np.zeros(1), error=np.append(0, np.minimum(error, OPEN))))
+        self.add(Sum(np.zeros(1), error=np.append(0, np.minimum(error, UNBOUNDED))))
 
     @property
     def total(self) -> Real:
@@ -86,108 +119,143 @@ class Tensor:
             self._total = self.sum.total(self._precision)
         return self._total
 
-    def address(self, indices: tuple[Value, ...]) -> Address:
+    def address(self, indices: tuple[Number, ...]) -> Address:
         if len(indices) != len(self.shape):
-            raise ValueError(f"{self.name} has {len(self.shape)} axes but is given {len(indices)} indices")
-        if self.watcher:
-            self.watcher(self, indices)
-        offsets, unsure, stride = [], None, 1
+            raise ValueError(
+                f"{self.name} has {len(self.shape)} axes but is given {len(indices)} indices"
+            )
+        if self._watcher:
+            self._watcher(self, indices)
+        offsets = []
+        uncertain = None
+        stride = 1
         for index, size in zip(reversed(indices), reversed(self.shape)):
-            whole = np.asarray(nominal(index))
-            if whole.dtype.kind == "f":
-                if (whole != np.rint(whole)).any():
-                    raise ValueError(f"an index of {self.name} is not a whole number; use //, floor() or taps()")
-                whole = to_integers(whole)
-            unsure = plus(unsure, doubt(index))
-            whole = whole.astype(np.int64, copy=False)
+            whole = self._whole_index(index)
+            uncertain = plus(uncertain, uncertainty(index))
+            offset = whole * stride
             # Seen as unsigned, a negative index is too large as well.
             outside = whole.view(np.uint64) >= size
-            offsets.append(
-                np.where(outside, _FAR_OUTSIDE, whole * stride) if np.count_nonzero(outside) else whole * stride
-            )
+            if np.count_nonzero(outside):
+                offset = np.where(outside, _FAR_OUTSIDE, offset)
+            offsets.append(offset)
             stride *= size
-        return Address(np.maximum(sum(sorted(offsets, key=attrgetter("size")), 1), 0), unsure)
+        # Adding the small arrays first puts off broadcasting to the full size.
+        offsets.sort(key=attrgetter("size"))
+        return Address(np.maximum(sum(offsets, 1), 0), uncertain)
 
-    def read(self, indices: tuple[Value, ...]) -> Value:
-        at, total = self.address(indices), self.total
-        value, error, slack = (
-            None if part is None else part.take(at.slot) for part in (total.value, total.error, total.slack)
-        )
-        if self._integer and at.unsure is None:
+    def _whole_index(self, index: Number) -> Array:
+        whole = np.asarray(nominal(index))
+        if whole.dtype.kind != "f":
+            return whole.astype(np.int64, copy=False)
+        if (whole != np.rint(whole)).any():
+            raise ValueError(
+                f"an index of {self.name} is not a whole number; use //, floor() or taps()"
+            )
+        return to_integers(whole)
+
+    def read(self, *indices: Number) -> Number:
+        at = self.address(indices)
+        total = self.total
+        value = total.value.take(at.slot)
+        if self._is_integer and at.uncertain is None:
             return to_integers(value)
-        return Real(value, plus(error, times(at.unsure, OPEN)), slack, total.scale, total.rough)
+        error = None if total.error is None else total.error.take(at.slot)
+        slack = None if total.slack is None else total.slack.take(at.slot)
+        error = plus(error, times(at.uncertain, UNBOUNDED))
+        return Real(value, error, slack, total.scale, total.is_inexact)
 
-    def gather_sum(self, at: Address, terms: Sum) -> Sum:
-        """The terms, added up by the element they go to."""
-        check_size(shape := shape_of(at.slot, terms.value))
+    def scatter(self, at: Address, terms: Sum) -> Sum:
+        """The terms, added up by the element that they go to."""
+        shape = shape_of(at.slot, terms.value)
+        check_size(shape)
         slots = np.broadcast_to(at.slot, shape).reshape(-1)
 
-        def scatter(part: Array) -> Array:
+        def by_slot(part: Array) -> Array:
             if part.dtype.kind == "c":
-                return np.asarray(scatter(part.real) + 1j * scatter(part.imag))
+                return np.asarray(by_slot(part.real) + 1j * by_slot(part.imag))
             weights = part if part.size == slots.size else np.broadcast_to(part, shape)
             totals = np.bincount(slots, weights.reshape(-1), self.slots).astype(float, copy=False)
             totals[0] = 0
             return totals
 
-        result = terms.map(scatter)
-        if at.unsure is not None and np.any(at.unsure & (plus(terms.magnitude, terms.error) > 0)):
-            result.error = np.full(self.slots, OPEN)
+        result = terms.map(by_slot)
+        if at.uncertain is not None:
+            matters = or_zero(plus(terms.magnitude, terms.error)) > 0
+            if np.any(at.uncertain & matters):
+                # Such a term could have landed on any element.
+                result.error = np.full(self.slots, UNBOUNDED)
         return result
 
     def add(self, terms: Sum, are_whole: bool = False) -> None:
-        self._integer = self._may_count = self._may_count and are_whole
-        if self._integer:
+        self._may_count = self._may_count and are_whole
+        self._is_integer = self._may_count
+        if self._is_integer:
             terms = Sum(terms.value, scale=largest(terms.value), largest_term=terms.largest_term)
-        self.sum, self._total = self.sum + terms, None
+        self.sum = self.sum + terms
+        self._total = None
 
-    def assign(self, at: Address, value: Value, mask: Value, keep_largest: bool) -> None:
-        """Overwrites elements. Of several values for one element the first stands, or else the largest."""
-        self._integer = self._may_count = False
-        real, shape = lift(value), shape_of(at.slot, value, mask)
+    def assign(self, at: Address, number: Number, mask: Number, keep_largest: bool) -> None:
+        """Overwrites elements. Of several values for one, the first stands, or else the largest."""
+        self._is_integer = self._may_count = False
+        real = as_real(number)
+        shape = shape_of(at.slot, number, mask)
         check_size(shape)
-        live = np.broadcast_to((at.slot > 0) & (nominal(mask) != 0), shape)
-        slots, values = np.broadcast_to(at.slot, shape)[live], np.broadcast_to(real.value, shape)[live]
+        is_written = np.broadcast_to((at.slot > 0) & (nominal(mask) != 0), shape)
+        slots = np.broadcast_to(at.slot, shape)[is_written]
+        values = np.broadcast_to(real.value, shape)[is_written]
 
         error = np.zeros(self.slots) + or_zero(self.total.radius)
         error[slots] = 0
         if real.radius is not None:
-            np.maximum.at(error, slots, np.broadcast_to(real.radius, shape)[live])
-        if (unsure := doubt(mask)) is not None:
-            error[np.broadcast_to(at.slot, shape)[np.broadcast_to(unsure, shape)]] = OPEN
-        if at.unsure is not None and np.any(at.unsure):
-            error[:] = OPEN
+            np.maximum.at(error, slots, np.broadcast_to(real.radius, shape)[is_written])
+        if (uncertain := uncertainty(mask)) is not None:
+            error[np.broadcast_to(at.slot, shape)[np.broadcast_to(uncertain, shape)]] = UNBOUNDED
+        if at.uncertain is not None and np.any(at.uncertain):
+            error[:] = UNBOUNDED
 
         if keep_largest:
             best = np.full(self.slots, -np.inf)
             np.maximum.at(best, slots, values.real)
-            winners = values.real == best[slots]
-            slots, values = slots[winners], values[winners]
+            wins = values.real == best[slots]
+            slots = slots[wins]
+            values = values[wins]
         stored = self.sum.value.astype(np.result_type(self.sum.value, values))
+        # NumPy keeps the last of several writes.
         stored[slots[::-1]] = values[::-1]
-        differs = stored[slots].real != values.real
-        if differs.any() and isinstance(value, Real):
-            error[slots[differs]] = OPEN
-        elif differs.any():
+        is_overruled = stored[slots].real != values.real
+        if is_overruled.any() and isinstance(number, Real):
+            error[slots[is_overruled]] = UNBOUNDED
+        elif is_overruled.any():
             self.choices = Choices(slots - 1, values)
         error[0] = 0
-        scale = max(self.total.data_scale, real.data_scale)
-        self.sum = Sum(stored, error=error if error.any() else None, scale=scale, largest_term=largest(stored))
+        self.sum = Sum(
+            stored,
+            error=error if error.any() else None,
+            scale=max(self.total.data_scale, real.data_scale),
+            largest_term=largest(stored),
+        )
         self._total = None
 
-    def pool(self, at: Address, amount: Real, takes_part: Array, takers: Array) -> None:
-        """Notes that each amount is shared among the elements that take part in it."""
+    def pool(self, at: Address, amount: Real, takes_part: Array, sharers: Array) -> None:
+        """Notes that each amount is shared among the `sharers` elements that take part in it.
+
+        An element may take part in several amounts, so only each connected group has a known total.
+        """
+        # Imported on use, as SciPy is slow to load.
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
 
-        slots, sources, evenly = (
-            np.broadcast_to(part, takes_part.shape)[takes_part]
-            for part in (at.slot, np.arange(takers.size).reshape(takers.shape), amount.value / np.maximum(takers, 1))
-        )
-        nodes = self.slots + takers.size
-        links = coo_array((np.ones(slots.size), (slots, self.slots + sources)), shape=(nodes, nodes))
-        count, labels = connected_components(links, directed=False)
-        self.pools = Pools(labels[1 : self.slots], np.bincount(labels[slots], evenly.real, count))
+        def for_each_share(values: Array) -> Array:
+            return np.asarray(np.broadcast_to(values, takes_part.shape)[takes_part])
+
+        slots = for_each_share(at.slot)
+        amount_nodes = self.slots + for_each_share(np.arange(sharers.size).reshape(sharers.shape))
+        even_shares = for_each_share(amount.value / np.maximum(sharers, 1))
+        nodes = self.slots + sharers.size
+        edges = coo_array((np.ones(slots.size), (slots, amount_nodes)), shape=(nodes, nodes))
+        count, labels = connected_components(edges, directed=False)
+        totals = np.bincount(labels[slots], even_shares.real, count)
+        self.pools = Pools(labels[1 : self.slots], totals)
 
 
 @dataclass(frozen=True)
@@ -195,17 +263,8 @@ class Plane:
     """A tensor with its leading indices fixed, such as x[n, c], for handing to a helper."""
 
     tensor: Tensor
-    leading: tuple[Value, ...]
+    leading: tuple[Number, ...]
 
     @property
     def shape(self) -> Shape:
         return self.tensor.shape[len(self.leading) :]
-
-
-def elements_of(*values: Value) -> list[Value]:
-    """Whole tensors as flat arrays, so that they can be compared with each other. Anything else is left as it is."""
-    if not all(isinstance(value, Tensor) for value in values):
-        return list(values)
-    if len({tensor.shape for tensor in values}) > 1:
-        raise ValueError(f"tensors of shapes {' and '.join(str(tensor.shape) for tensor in values)} are compared")
-    return [tensor.total for tensor in values]

@@ -26,7 +26,12 @@ Box = tuple[float, float, float, float]
 
 def _hull(points: Iterable[Point], margins: Point = (0.5, 0.5)) -> Box:
     rows, columns = zip(*points)
-    return min(rows) - margins[0], min(columns) - margins[1], max(rows) + margins[0], max(columns) + margins[1]
+    return (
+        min(rows) - margins[0],
+        min(columns) - margins[1],
+        max(rows) + margins[0],
+        max(columns) + margins[1],
+    )
 
 
 def _cells(size: Cell) -> list[Cell]:
@@ -50,7 +55,9 @@ class _Plane:
         return [self.at(box[row], box[column]) for row, column in ((0, 1), (0, 3), (2, 3), (2, 1))]
 
     def boxes(self, boxes: Iterable[Box], style: str, opacity: float | None = None) -> str:
-        outline = "".join(f"M{'L'.join(f'{x:g} {y:g}' for x, y in self.corners(box))}Z" for box in boxes)
+        outline = "".join(
+            f"M{'L'.join(f'{x:g} {y:g}' for x, y in self.corners(box))}Z" for box in boxes
+        )
         shade = f' fill-opacity="{opacity:.2f}"' if opacity else ""
         return f'<path class="{style}"{shade} d="{outline}"/>' if outline else ""
 
@@ -59,7 +66,9 @@ class _Plane:
 
     def dots(self, points: Iterable[Point], style: str, radius: float) -> str:
         places = (self.at(*point) for point in sorted(points))
-        return "".join(f'<circle class="{style}" cx="{x:g}" cy="{y:g}" r="{radius}"/>' for x, y in places)
+        return "".join(
+            f'<circle class="{style}" cx="{x:g}" cy="{y:g}" r="{radius}"/>' for x, y in places
+        )
 
 
 def _read_cells(trace: Trace, cell: Cell) -> list[Cell]:
@@ -75,14 +84,22 @@ def _bin(trace: Trace, cell: Cell) -> Box | None:
 
 
 def _frame(trace: Trace, cell: Cell, below: _Plane, above: _Plane, has_bins: bool) -> Iterator[str]:
-    read, outside, points = _read_cells(trace, cell), trace.outside.get(cell, set()), trace.points.get(cell, set())
+    read, outside, points = (
+        _read_cells(trace, cell),
+        trace.outside.get(cell, set()),
+        trace.points.get(cell, set()),
+    )
     for source in read:
-        yield below.cells([source], "read", 0.2 + 0.65 * trace.weights[cell][source] / trace.weights[cell].max())
+        yield below.cells(
+            [source], "read", 0.2 + 0.65 * trace.weights[cell][source] / trace.weights[cell].max()
+        )
     yield below.cells(outside, "pad-read")
     target, rays = _hull([cell]), list[tuple[Point, Point]]()
     if points and not has_bins:
         rays = [(below.at(*point), above.at(*cell)) for point in sorted(points)]
-    elif window := _bin(trace, cell) if has_bins else (read or outside) and _hull([*read, *outside]):
+    elif (
+        window := _bin(trace, cell) if has_bins else (read or outside) and _hull([*read, *outside])
+    ):
         rays = list(zip(below.corners(window), above.corners(target)))
     outline = "".join(f"M{a[0]:g} {a[1]:g}L{b[0]:g} {b[1]:g}" for a, b in rays)
     yield f'<path class="ray" d="{outline}"/>' * bool(rays)
@@ -91,13 +108,18 @@ def _frame(trace: Trace, cell: Cell, below: _Plane, above: _Plane, has_bins: boo
 
 def as_svg(trace: Trace, title: str, has_bins: bool) -> str:
     inputs, outputs = _cells(trace.input_size), _cells(trace.output_size)
-    padding, points = (set[Point]().union(*found.values()) for found in (trace.outside, trace.points))
+    padding, points = (
+        set[Point]().union(*found.values()) for found in (trace.outside, trace.points)
+    )
     bins = [box for cell in outputs if has_bins and (box := _bin(trace, cell))]
     above = _Plane(_hull(outputs), 0)
     below = _Plane(_hull([*inputs, *padding, *points]), above.bottom + _GAP)
     shown = outputs[:: -(-len(outputs) // _MOST_FRAMES)]
     # The still picture shows a typical element, not a corner.
-    start = max(range(len(shown)), key=lambda n: (len(_read_cells(trace, shown[n])), -abs(n - len(shown) // 2)))
+    start = max(
+        range(len(shown)),
+        key=lambda n: (len(_read_cells(trace, shown[n])), -abs(n - len(shown) // 2)),
+    )
     frames = [
         f'<g class="frame" style="animation-delay:{number * _FRAME_SECONDS:.1f}s">'
         + "".join(_frame(trace, cell, below, above, has_bins))
@@ -109,13 +131,19 @@ def as_svg(trace: Trace, title: str, has_bins: bool) -> str:
         f".frame{{animation:turn {len(frames) * _FRAME_SECONDS:.1f}s step-end infinite}}}}"
         f"@keyframes turn{{0%{{visibility:visible}}{100 / len(frames):.3f}%,100%{{visibility:hidden}}}}"
     )
-    width, height = round(max(above.width, below.width) + 2 * _MARGIN), round(below.bottom + 2 * _MARGIN)
+    width, height = (
+        round(max(above.width, below.width) + 2 * _MARGIN),
+        round(below.bottom + 2 * _MARGIN),
+    )
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" width="{width}" height="{height}" '
         f'viewBox="{-width / 2:g} {-_MARGIN} {width} {height}">',
         f"<title>{escape(one_line(title))}</title><style>{_STYLE}\n{motion}</style>",
-        below.cells(padding, "padding") + below.cells(inputs, "input") + above.cells(outputs, "output"),
-        below.boxes(bins, "bin") + below.dots(points if len(points) <= 4 * len(outputs) else (), "point", 1.7),
+        below.cells(padding, "padding")
+        + below.cells(inputs, "input")
+        + above.cells(outputs, "output"),
+        below.boxes(bins, "bin")
+        + below.dots(points if len(points) <= 4 * len(outputs) else (), "point", 1.7),
         *frames,
         "</svg>\n",
     ]

@@ -8,7 +8,14 @@ from convspec.spec.language.syntax import Formula
 
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGN, _ATOM = range(8)
 _RELATIONS: dict[type, str] = {
-    **{ast.Eq: "=", ast.NotEq: r"\ne", ast.Lt: r"\lt", ast.LtE: r"\le", ast.Gt: r"\gt", ast.GtE: r"\ge"},
+    **{
+        ast.Eq: "=",
+        ast.NotEq: r"\ne",
+        ast.Lt: r"\lt",
+        ast.LtE: r"\le",
+        ast.Gt: r"\gt",
+        ast.GtE: r"\ge",
+    },
     **{ast.In: r"\in", ast.NotIn: r"\notin"},
 }
 _OPERATIONS: dict[type, tuple[str, int]] = {
@@ -60,11 +67,16 @@ def _typeset(node: ast.expr) -> tuple[str, int]:
     match node:
         case ast.BinOp(left, ast.Div() | ast.FloorDiv() as op, right):
             fraction = rf"\frac{{{typeset(left)}}}{{{typeset(right)}}}"
-            return (fraction if isinstance(op, ast.Div) else fraction.join(_BRACKETS["floor"])), _ATOM
+            return (
+                fraction if isinstance(op, ast.Div) else fraction.join(_BRACKETS["floor"])
+            ), _ATOM
         case ast.BinOp(left, op, right):
             symbol, level = _OPERATIONS[type(op)]
             is_associative = isinstance(op, ast.Add)
-            return f"{_at_least(level, left)} {symbol} {_at_least(level + (not is_associative), right)}", level
+            return (
+                f"{_at_least(level, left)} {symbol} {_at_least(level + (not is_associative), right)}",
+                level,
+            )
         case ast.UnaryOp(ast.Not(), operand):
             return rf"\text{{not}}\; {_at_least(_ATOM, operand)}", _NOT
         case ast.UnaryOp(op, operand):
@@ -73,7 +85,10 @@ def _typeset(node: ast.expr) -> tuple[str, int]:
             word, level = ("and", _AND) if isinstance(op, ast.And) else ("or", _OR)
             return f" {_word(word)} ".join(_at_least(level + 1, value) for value in values), level
         case ast.Compare(left, ops, others):
-            rest = (f" {_RELATIONS[type(op)]} {_at_least(_SUM, other)}" for op, other in zip(ops, others))
+            rest = (
+                f" {_RELATIONS[type(op)]} {_at_least(_SUM, other)}"
+                for op, other in zip(ops, others)
+            )
             return _at_least(_SUM, left) + "".join(rest), _COMPARISON
         case ast.IfExp():
             return r"\begin{cases} " + r" \\ ".join(_branches(node)) + r" \end{cases}", _OR
@@ -130,7 +145,11 @@ def _range(target: ast.expr, loop: ast.expr) -> str:
 
 
 def definition(name: str, value: ast.expr, parameters: Collection[str] = ()) -> str:
-    return _name(name) + f"({', '.join(map(_name, parameters))})" * bool(parameters) + f" = {typeset(value)}"
+    return (
+        _name(name)
+        + f"({', '.join(map(_name, parameters))})" * bool(parameters)
+        + f" = {typeset(value)}"
+    )
 
 
 def block(lines: Iterable[str]) -> str:
@@ -162,7 +181,9 @@ class Programs:
                     yield f"{indent}{_listed(getattr(target, 'elts', [target]))} = {self._reduced(target, value)}"
                 case ast.AugAssign(target, _, value):
                     summed = self._subscript(self._indices(value) - self._indices(target, *outer))
-                    terms = rf"\sum{summed} {_at_least(_PRODUCT, value)}" if summed else typeset(value)
+                    terms = (
+                        rf"\sum{summed} {_at_least(_PRODUCT, value)}" if summed else typeset(value)
+                    )
                     yield rf"{indent}{typeset(target)} \;\text{{+=}}\; {terms}"
                 case ast.If(test, body, otherwise):
                     yield rf"{indent}\text{{if}}\; {typeset(test)}\text{{:}}"
@@ -183,4 +204,8 @@ class Programs:
         return typeset(value)
 
     def _subscript(self, indices: set[str]) -> str:
-        return f"_{{{', '.join(_name(name) for name in self._order if name in indices)}}}" if indices else ""
+        return (
+            f"_{{{', '.join(_name(name) for name in self._order if name in indices)}}}"
+            if indices
+            else ""
+        )

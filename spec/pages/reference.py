@@ -48,11 +48,16 @@ def reference_files(operators: Sequence[Operator]) -> dict[str, str]:
         captions = {path: caption for path, (caption, _) in figures.items()}
         files[_page_name(name)] = "\n\n".join(filter(None, _page(members, captions))) + "\n"
     rows = [
-        [", ".join(f"[{op.name}]({_page_name(name)})" for op in members), markdown_text(members[0].spec.about)]
+        [
+            ", ".join(f"[{op.name}]({_page_name(name)})" for op in members),
+            markdown_text(members[0].spec.about),
+        ]
         for name, members in families.items()
     ]
     index = ["# Operators", "`convspec docs` writes these pages from the spec files."]
-    files["index.md"] = "\n\n".join([*index, markdown_table(["Operator", "What it does"], rows), _NOTATION])
+    files["index.md"] = "\n\n".join(
+        [*index, markdown_table(["Operator", "What it does"], rows), _NOTATION]
+    )
     return {name: f"{text}\n{MARK}\n" for name, text in files.items()}
 
 
@@ -66,14 +71,19 @@ def _usual(operators: Sequence[Operator], rank: int | None = None) -> Operator:
 
 def _default_figures(operator: Operator) -> Iterator[Figure]:
     """For a spec that describes none: small sizes first, and then those of its examples."""
-    variables: dict[str, Any] = {**operator.spec.dimensions, **operator.spec.attributes}
-    required = {name: v for name, v in variables.items() if getattr(v, "default", None) is None}
+    required = {name: v for name, v in operator.variables.items() if v.default is None}
     for choice in range(3):
-        values = {name: _FIGURE_SIZES.get(v.role, (1, 2, 4))[choice] for name, v in required.items()}
+        values = {
+            name: _FIGURE_SIZES.get(v.role, (1, 2, 4))[choice] for name, v in required.items()
+        }
         yield Figure(about="With the default attributes.", values=values)
     for example in operator.examples:
-        tensors = {name: value for name, value in example.arguments.items() if name in operator.spec.inputs}
-        attributes = {name: value for name, value in example.arguments.items() if name not in tensors}
+        tensors = {
+            name: value for name, value in example.arguments.items() if name in operator.spec.inputs
+        }
+        attributes = {
+            name: value for name, value in example.arguments.items() if name not in tensors
+        }
         call = operator.bind({name: np.shape(value) for name, value in tensors.items()}, attributes)
         yield Figure(about=example.about, values=call.variables, tensors=tensors)
 
@@ -103,7 +113,11 @@ def _bullets(items: Sequence[str]) -> str:
 def _table(headings: list[str], rows: list[list[str]]) -> str:
     """Without its empty columns."""
     used = [number for number, column in enumerate(zip(*rows)) if any(column)]
-    return markdown_table([headings[n] for n in used], [[row[n] for n in used] for row in rows]) if rows else ""
+    return (
+        markdown_table([headings[n] for n in used], [[row[n] for n in used] for row in rows])
+        if rows
+        else ""
+    )
 
 
 def _code_cell(text: str) -> str:
@@ -113,14 +127,24 @@ def _code_cell(text: str) -> str:
 def _tensor_row(name: str, tensor: Input | Output) -> list[str]:
     remarks = ["output"] * isinstance(tensor, Output) + ["int64"] * (tensor.type == "int")
     if tensor.optional:
-        remarks.append(f"reads as {tensor.default:g} if absent" if isinstance(tensor, Input) else "may be left out")
-    return [f"`{name}`", _code_cell(tensor.shape), markdown_text("; ".join(filter(None, [*remarks, tensor.about])))]
+        remarks.append(
+            f"reads as {tensor.default:g} if absent"
+            if isinstance(tensor, Input)
+            else "may be left out"
+        )
+    return [
+        f"`{name}`",
+        _code_cell(tensor.shape),
+        markdown_text("; ".join(filter(None, [*remarks, tensor.about]))),
+    ]
 
 
 def _page(operators: Sequence[Operator], captions: dict[str, str]) -> Iterator[str]:
     spec, usual = operators[0].spec, _usual(operators)
     yield from (f"# {spec.name}", markdown_text(spec.about))
-    signature = " / ".join(operator.name for operator in operators) + usual.signature.removeprefix(usual.name)
+    signature = " / ".join(operator.name for operator in operators) + usual.signature.removeprefix(
+        usual.name
+    )
     # Per-axis defaults are shown once, as the signature stands for every rank.
     signature = re.sub(r"=\((\d+)(, \1)*,?\)", r"=\1", signature)
     yield markdown_block(textwrap.fill(signature, 76, subsequent_indent="    "), "python")
@@ -128,26 +152,44 @@ def _page(operators: Sequence[Operator], captions: dict[str, str]) -> Iterator[s
         yield f"Source of the definition: {markdown_text(spec.source)}."
     pictures = [(markdown_text(caption), path) for path, caption in captions.items()]
     for row in (pictures[start : start + 2] for start in range(0, len(pictures), 2)):
-        yield markdown_table([text for text, _ in row], [[f"![{text}]({path})" for text, path in row]])
+        yield markdown_table(
+            [text for text, _ in row], [[f"![{text}]({path})" for text, path in row]]
+        )
     yield from _section("Arguments", *_arguments(usual))
     yield from _formulas(usual)
     yield from _section("Edge rules", _bullets([markdown_text(note) for note in spec.notes]))
     examples = {example.about: example for operator in operators for example in operator.examples}
-    yield from _section("Worked examples", *(part for example in examples.values() for part in _example(example)))
+    yield from _section(
+        "Worked examples", *(part for example in examples.values() for part in _example(example))
+    )
     yield from _section("Laws", *_laws(usual))
     counterparts = [
-        [markdown_text(framework), _code_cell(other.name), markdown_text(" ".join(other.differences) or "None.")]
+        [
+            markdown_text(framework),
+            _code_cell(other.name),
+            markdown_text(" ".join(other.differences) or "None."),
+        ]
         for framework, other in spec.frameworks.items()
     ]
-    yield from _section("In other frameworks", _table(["Framework", "Name", "Differences"], counterparts))
-    yield from _section("A backend to start from", markdown_block(starter_functions(usual), "python"))
+    yield from _section(
+        "In other frameworks", _table(["Framework", "Name", "Differences"], counterparts)
+    )
+    yield from _section(
+        "A backend to start from", markdown_block(starter_functions(usual), "python")
+    )
 
 
 def _arguments(operator: Operator) -> Iterator[str]:
     spec = operator.spec
     tensors: dict[str, Input | Output] = {**spec.inputs, **spec.outputs}
-    yield _table(["Tensor", "Shape", "Notes"], [_tensor_row(name, tensor) for name, tensor in tensors.items()])
-    dimensions = [f"`{'*' * d.per_axis}{name}` {markdown_text(d.about)}" for name, d in spec.dimensions.items()]
+    yield _table(
+        ["Tensor", "Shape", "Notes"],
+        [_tensor_row(name, tensor) for name, tensor in tensors.items()],
+    )
+    dimensions = [
+        f"`{'*' * d.per_axis}{name}` {markdown_text(d.about)}"
+        for name, d in spec.dimensions.items()
+    ]
     yield f"Dimensions: {'; '.join(dimensions)}."
     rows = [
         [
@@ -164,15 +206,33 @@ def _arguments(operator: Operator) -> Iterator[str]:
 def _formulas(operator: Operator) -> Iterator[str]:
     family, programs = operator.family, latex.Programs(operator.spec.indices)
     sizes = [latex.definition(name, size.expression) for name, size in family.sizes.items()]
-    rules = [line for rule in (*family.rules.values(), *family.data_rules.values()) for line in programs.lines(rule)]
-    yield from _section("Sizes and rules", latex.block(sizes), "A valid call needs:" * bool(rules), latex.block(rules))
-    ranges = ", ".join(f"`{name}` below {markdown_code(length)}" for name, length in operator.spec.indices.items())
+    rules = [
+        line
+        for rule in (*family.rules.values(), *family.data_rules.values())
+        for line in programs.lines(rule)
+    ]
+    yield from _section(
+        "Sizes and rules",
+        latex.block(sizes),
+        "A valid call needs:" * bool(rules),
+        latex.block(rules),
+    )
+    ranges = ", ".join(
+        f"`{name}` below {markdown_code(length)}" for name, length in operator.spec.indices.items()
+    )
     introduction = f"For all {ranges}, in [this notation](index.md#reading-the-formulas):"
     yield from _section("Forward", introduction, latex.block(programs.lines(family.forward)))
     if family.gradients:
         lines = [line for formula in family.gradients.values() for line in programs.lines(formula)]
-        yield from _section("Gradients", f"With `d{family.differentiated}` the incoming gradient:", latex.block(lines))
-    helpers = [latex.definition(name, h.body.expression, h.parameters) for name, h in family.helpers_used.items()]
+        yield from _section(
+            "Gradients",
+            f"With `d{family.differentiated}` the incoming gradient:",
+            latex.block(lines),
+        )
+    helpers = [
+        latex.definition(name, h.body.expression, h.parameters)
+        for name, h in family.helpers_used.items()
+    ]
     yield from _section("Helpers", latex.block(helpers))
 
 
@@ -188,5 +248,7 @@ def _example(example: Example) -> Iterator[str]:
 
 def _laws(operator: Operator) -> Iterator[str]:
     for law in operator.spec.laws.values():
-        yield markdown_text(law.about) + f" It holds when {markdown_code(law.when)}." * bool(law.when)
+        yield markdown_text(law.about) + f" It holds when {markdown_code(law.when)}." * bool(
+            law.when
+        )
         yield markdown_block(law.formula, "python")

@@ -30,23 +30,40 @@ class Emulator(Device):
         """Poisoned, so that an element that no thread writes shows."""
         return np.full(shape, -1 if np.dtype(dtype).kind == "i" else np.nan, dtype)
 
-    def run(self, kernel: Kernel, expression: str, blocks: int, arguments: Sequence[TensorArgument | Array]) -> None:
+    def run(
+        self,
+        kernel: Kernel,
+        expression: str,
+        blocks: int,
+        arguments: Sequence[TensorArgument | Array],
+    ) -> None:
         """Runs twice: threads in order with arrays that end at a guard, then reversed with arrays that start at one."""
-        tensors = {n: a for n, a in enumerate(arguments) if isinstance(a, TensorArgument) and a.array is not None}
+        tensors = {
+            n: a
+            for n, a in enumerate(arguments)
+            if isinstance(a, TensorArgument) and a.array is not None
+        }
 
         def once(arrays: dict[int, Array], is_reversed: bool) -> bool:
             values = [
-                a.struct(self.address(arrays[n]) if n in arrays else 0) if isinstance(a, TensorArgument) else a
+                a.struct(self.address(arrays[n]) if n in arrays else 0)
+                if isinstance(a, TensorArgument)
+                else a
                 for n, a in enumerate(arguments)
             ]
             pointers = (ctypes.c_void_p * len(values))(*map(self.address, values))
-            return bool(compiled(kernel.source, expression)(pointers, blocks, BLOCK, kernel.has_barrier, is_reversed))
+            return bool(
+                compiled(kernel.source, expression)(
+                    pointers, blocks, BLOCK, kernel.has_barrier, is_reversed
+                )
+            )
 
         if any(tensor.array.nbytes > _LARGEST_GUARDED_BYTES for tensor in tensors.values()):
             once({n: tensor.array for n, tensor in tensors.items()}, False)
             return
         forward, backward = (
-            {n: guarded_copy(tensor.array, n, at_start) for n, tensor in tensors.items()} for at_start in (False, True)
+            {n: guarded_copy(tensor.array, n, at_start) for n, tensor in tensors.items()}
+            for at_start in (False, True)
         )
         used_atomics = once(forward, False) | once(backward, True)
         for n, tensor in tensors.items():

@@ -32,7 +32,9 @@ def compiler() -> tuple[list[str], bytes]:
     if sys.platform != "linux":
         raise ConvspecError("the CUDA emulator needs Linux")
     if not shutil.which(command[0]):
-        raise ConvspecError(f"no C++ compiler ({command[0]}) was found; install g++ 12 or later, or set CXX")
+        raise ConvspecError(
+            f"no C++ compiler ({command[0]}) was found; install g++ 12 or later, or set CXX"
+        )
     return command, subprocess.run([*command, "-v"], capture_output=True, check=False).stderr
 
 
@@ -47,12 +49,17 @@ def compiled(source: str, expression: str) -> Any:
     command, identity = compiler()
     runtime = Path(__file__).with_name("runtime.cuh").read_text(encoding="utf-8")
     text = f"{runtime}\n{source}\nEMULATE({expression})\n"
-    library = _cache_folder() / f"{hashlib.sha256(repr((text, _FLAGS, identity)).encode()).hexdigest()[:32]}.so"
+    library = (
+        _cache_folder()
+        / f"{hashlib.sha256(repr((text, _FLAGS, identity)).encode()).hexdigest()[:32]}.so"
+    )
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             built = Path(scratch) / library.name
             arguments = [*command, *_FLAGS, "-o", str(built), "-x", "c++", "-"]
-            result = subprocess.run(arguments, input=text, capture_output=True, encoding="utf-8", check=False)
+            result = subprocess.run(
+                arguments, input=text, capture_output=True, encoding="utf-8", check=False
+            )
             if result.returncode:
                 raise RuntimeError(f"{command[0]} cannot compile {expression}:\n{result.stderr}")
             built.replace(library)

@@ -37,6 +37,8 @@ def guarded_copy(array: Array, slot: int, at_start: bool) -> Array:
         return memory.view(array.dtype)
     if size > array.nbytes:
         memory[:] = 0xFF
-    copy: Array = np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
+    copy: Array = np.ndarray(
+        array.shape, array.dtype, memory, array.ctypes.data - low, array.strides
+    )
     copy[...] = array
     return copy

@@ -32,7 +32,9 @@ def accuracy_strips(report: Report) -> dict[tuple[str, str], list[Dot]]:
     for dtype in PRECISIONS:
         for result in report.results:
             if result.dtype == dtype and result.accuracy:
-                strips[dtype, result.backend].append(_dot(result.accuracy.error_over_bound, result.op))
+                strips[dtype, result.backend].append(
+                    _dot(result.accuracy.error_over_bound, result.op)
+                )
     return strips
 
 
@@ -40,7 +42,7 @@ def agreement_strips(report: Report) -> dict[tuple[str, str], list[Dot]]:
     strips: dict[tuple[str, str], list[Dot]] = defaultdict(list)
     for dtype in PRECISIONS:
         for pair in (pair for pair in report.agreement if pair.dtype == dtype):
-            name = f"{pair.op}, {pair.disagreeing} of {pair.cases} cases apart"
+            name = f"{pair.op}, disagreeing in {pair.disagreeing} of {pair.cases} cases"
             strips[dtype, " and ".join(pair.backends)].append(_dot(pair.worst, name))
     return strips
 
@@ -55,7 +57,9 @@ def throughput_bars(report: Report) -> dict[str, dict[str, list[Bar]]]:
         fastest = max(timing.gflops or 0 for timing in timings) or 1
         return [Bar(timing, (timing.gflops or 0) / fastest) for timing in timings]
 
-    return {title: {name: bars(group) for name, group in rows.items()} for title, rows in groups.items()}
+    return {
+        title: {name: bars(group) for name, group in rows.items()} for title, rows in groups.items()
+    }
 
 
 def heat(excess: float) -> float:

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from convspec.conformance.report import failures, tables, verdict
 from convspec.conformance.report.formats import charts
 from convspec.conformance.report.model import Report
+from convspec.conformance.report.notes import notes_of
 from convspec.spec.text import printable
 
 
@@ -24,11 +25,14 @@ def as_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    found = [(result, finding) for result in report.results for finding in failures.new_findings(result)]
+    found = [
+        (result, finding) for result in report.results for finding in failures.new_findings(result)
+    ]
     names = list(dict.fromkeys(row.backend for row in report.timings))
     return environment.get_template("report.html").render(
         report=report,
         found=found,
+        sections=notes_of(report),
         timed_backends=names,
         charts=charts,
         failures=failures,

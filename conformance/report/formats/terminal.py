@@ -10,6 +10,7 @@ from rich.text import Text
 
 from convspec.conformance.report import failures, tables, verdict
 from convspec.conformance.report.model import Report, Result
+from convspec.conformance.report.notes import notes_of
 from convspec.conformance.report.tables import Cell, Table
 from convspec.spec.text import printable
 
@@ -46,7 +47,9 @@ def say(console: Console, text: str = "", style: str = "") -> None:
 
 
 def print_table(console: Console, table: Table) -> None:
-    shown = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    shown = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
     for heading in table.headings:
         shown.add_column(Text(printable(heading)), overflow="fold")
     for row in table.rows:
@@ -67,7 +70,7 @@ def show_report(console: Console, report: Report) -> None:
     if report.timings:
         say(console)
         print_table(console, tables.timings(report))
-    for heading, notes in tables.notes(report).items():
+    for heading, notes in notes_of(report).items():
         say(console, f"\n{heading}", "bold")
         for about, text in notes:
             say(console, f"  {about}\n    {text}")
@@ -83,12 +86,19 @@ def _show_failures(console: Console, results: list[Result]) -> None:
         # Another dtype's findings are likely the same faults; this one's are distinct.
         earlier, here = shown[result.backend, result.op], Counter[tuple[str, str | None]]()
         for finding in failures.new_findings(result):
-            say(console, f"\nFAIL {failures.headline(result, finding)}", "bold red")
+            say(console, f"\nFAIL {failures.finding_headline(result, finding)}", "bold red")
             here[key := (finding.kind, finding.tensor)] += 1
             if here[key] <= earlier[key]:
-                say(console, f"  As above, in {finding.count} of {result.cases} cases; --json has this one too.", "dim")
+                say(
+                    console,
+                    f"  As above, in {finding.count} of {result.cases} cases; --json has this one too.",
+                    "dim",
+                )
             else:
-                for text, style in (*failures.explanation(result, finding), *failures.reproducer(finding)):
+                for text, style in (
+                    *failures.explanation(result, finding),
+                    *failures.reproducer(finding),
+                ):
                     say(console, text, style)
         earlier |= here
     if entries := failures.known_failure_entries(results):
