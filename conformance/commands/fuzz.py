@@ -24,8 +24,9 @@ from convspec.conformance.settings import PathLike, Settings
 from convspec.conformance.timing.comparing import with_timings
 from convspec.conformance.triage.budget import MayGoOn
 
-# Planned cases come between Hypothesis's rounds, for their walks and their aim at boundaries.
-_PLANNED_PER_ROUND = 40
+# Planned cases come between Hypothesis's rounds, for their walks and their aim at boundaries. They
+# make up about a third.
+_PLANNED_PER_ROUND = 60
 # Strict cases vary little with the seed, so they are run again only now and then.
 _ROUNDS_PER_STRICT_RUN = 5
 # More cases than any run gets through, and so also the distance between the seeds of two jobs.
@@ -110,8 +111,6 @@ def _explore(unit_run: UnitRun, domain: Domain, has_the_turn: MayGoOn) -> Iterat
     for number in itertools.count():
         for recipe in takewhile(lambda _: wanting(), islice(plan, _PLANNED_PER_ROUND)):
             run_case(recipe)
-            if recipe:
-                search.note(recipe)
             yield
         if number % _ROUNDS_PER_STRICT_RUN == 0:
             yield from unit_run.run_strict_cases(domain, unit_run.seed + number)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from math import inf
 from random import Random
-from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from convspec.conformance.generation.factors import (
     factors_of,
 )
 from convspec.spec.numerics.precision import Array
-
-Item = TypeVar("Item")
 
 # A level gets one ticket for each quarter of its weight.
 _TICKETS_PER_WEIGHT = 4
@@ -43,25 +40,19 @@ def allowed_levels(
     return [level for level in affordable if may_be_unusual or not level.is_unusual]
 
 
-def _tickets(levels: Iterable[Level]) -> list[Level]:
+def tickets(levels: Iterable[Level]) -> list[Level]:
     """Each level as many times as its weight asks for, to be drawn from evenly."""
     return [
         level for level in levels for _ in range(round(_TICKETS_PER_WEIGHT * level.weight) or 1)
     ]
 
 
-class Choose(Protocol):
-    """Picks one of the options, as `Random.choice` does."""
-
-    def __call__(self, options: Sequence[Item], /) -> Item: ...
-
-
-def chosen_selection(domain: Domain, choose: Choose, most_growth: int = MOST_GROWTH) -> Selection:
+def random_selection(domain: Domain, rng: Random, most_growth: int = MOST_GROWTH) -> Selection:
     """With no regard to earlier cases."""
     chosen: dict[str, Level] = {}
     for name, levels in factors_of(domain).items():
-        chosen[name] = choose(_tickets(allowed_levels(levels, chosen.values(), most_growth)))
-    return Selection.of({name: choose(level.variants) for name, level in chosen.items()})
+        chosen[name] = rng.choice(tickets(allowed_levels(levels, chosen.values(), most_growth)))
+    return Selection.of({name: rng.choice(level.variants) for name, level in chosen.items()})
 
 
 class Covering:

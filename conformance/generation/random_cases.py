@@ -8,14 +8,14 @@ from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.sizing import SMALL_COST
-from convspec.conformance.generation.covering import chosen_selection
+from convspec.conformance.generation.covering import random_selection
 from convspec.conformance.generation.outline import Outline
 from convspec.spec.numerics.precision import Precision
 
 
 def small_outline(domain: Domain, rng: Random) -> Outline:
     """No size is large or 1, and every tensor is present."""
-    selection = replace(chosen_selection(domain, rng.choice, most_growth=0), proportion=None)
+    selection = replace(random_selection(domain, rng, most_growth=0), proportion=None)
     return Outline.of(domain, selection, rng).filled_out(rng)
 
 
@@ -29,7 +29,7 @@ def small_recipes(domain: Domain, rng: Random, draws: int) -> Iterator[Recipe]:
 
 def ordinary_recipe(domain: Domain, rng: Random) -> Recipe | None:
     """A cheap case that depends on nothing but `rng`."""
-    return Outline.of(domain, chosen_selection(domain, rng.choice), rng).recipe(rng)
+    return Outline.of(domain, random_selection(domain, rng), rng).recipe(rng)
 
 
 def law_cases(

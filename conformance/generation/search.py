@@ -1,72 +1,104 @@
-"""Hypothesis's search for failing cases, steered by what the earlier cases showed."""
+"""Hypothesis's search for failing cases, steered by what the earlier cases showed.
+
+Hypothesis proposes points, and is told two scores for each. It spends the second half of a round
+climbing them, one coordinate at a time:
+
+- The error over its bound. A kernel that only just passes is likely to fail nearby.
+- The new coverage, as coverage/novelty.py measures it.
+
+A point that adds little coverage is not run, unless it lies beside the largest error so far.
+"""
 
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from statistics import fmean
+from random import Random
 
 import hypothesis
 
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.coverage.novelty import Novelty
-from convspec.conformance.generation.strategies import fits_in_memory, strange_recipes
+from convspec.conformance.generation.search_space import Point, SearchSpace
 
-RunCase = Callable[[Recipe | None], float]
+# About two seconds on a quick backend, which is the longest turn that a unit gets.
+_POINTS_PER_ROUND = 200
+# A point is run if it is at least this novel, as a share of the best of the latest few. Asking for
+# more favours rare and costly levels, and finds less in the same time.
+_LEAST_NOVELTY = 0.4
+_LATEST_POINTS = 30
+# An error counts as a new record if it is this many times the last one. Its point then gets so many
+# of its neighbours run, which differ from it in up to so many coordinates.
+_RECORD_FACTOR = 1.1
+_NEIGHBOURS_PER_RECORD = 10
+_NEIGHBOUR_DISTANCE = 2
+
+RunCase = Callable[[Recipe], float]
 """Runs a case, and returns the worst error over its bound among the results that passed."""
 
-import os
 
-_EXAMPLES = int(os.environ.get("EX", 100))
-_MODE = os.environ.get("MODE", "en")
-_SCREEN = float(os.environ.get("SCREEN", 0))
-
-
-class _Stop(BaseException):
-    """Ends a round. Hypothesis would take an Exception for a failing test, and run it again."""
+class _EndOfRound(BaseException):
+    """Hypothesis would take an Exception for a failing test, and run that again."""
 
 
 class Search:
     def __init__(self, domain: Domain, seed: str) -> None:
-        self._domain = domain
-        self._seed = seed
-        self._rounds = 0
+        self._space = SearchSpace(domain)
+        self._rng = Random(seed)
         self._novelty = Novelty()
-        self._recent: deque[float] = deque(maxlen=50)
-
-    def note(self, recipe: Recipe) -> None:
-        self._novelty.add(recipe)
+        self._latest_novelties: deque[float] = deque(maxlen=_LATEST_POINTS)
+        self._record_error = 0.0
+        self._record_point: Point | None = None
+        self._neighbours_left = 0
 
     def run_round(self, run_case: RunCase, may_go_on: Callable[[], bool]) -> None:
-        self._rounds += 1
-        seed = f"{self._seed}/{self._rounds}"
-        scores: dict[str, tuple[float, float]] = {}
+        """A failing case does not end it. Keeping failures is the job of `run_case`."""
+        errors: list[Exception] = []
 
-        @hypothesis.seed(seed)
+        @hypothesis.seed(self._rng.randrange(2**32))
         @hypothesis.settings(
-            max_examples=_EXAMPLES,
+            max_examples=_POINTS_PER_ROUND,
             phases=[hypothesis.Phase.generate, hypothesis.Phase.target],
             database=None,
             deadline=None,
             suppress_health_check=list(hypothesis.HealthCheck),
             verbosity=hypothesis.Verbosity.quiet,
         )
-        @hypothesis.given(strange_recipes(self._domain, seed))
-        def explore(recipe: Recipe | None) -> None:
+        @hypothesis.given(self._space.points())
+        def explore(point: Point) -> None:
             if not may_go_on():
-                raise _Stop
-            if recipe is None:
-                return
-            novelty = self._novelty.of(recipe)
-            self._recent.append(novelty)
-            error = 0.0
-            if novelty > _SCREEN * fmean(self._recent) and fits_in_memory(recipe):
-                self._novelty.add(recipe)
-                error = run_case(recipe)
-            if "e" in _MODE:
-                hypothesis.target(error, label="error over bound")
-            if "n" in _MODE:
-                hypothesis.target(novelty, label="new coverage")
+                raise _EndOfRound
+            try:
+                self._visit(point, run_case)
+            except Exception as error:
+                errors.append(error)
+                raise _EndOfRound from None
 
-        with suppress(_Stop):
+        with suppress(_EndOfRound):
             explore()
+        if errors:
+            raise errors[0]
+
+    def _visit(self, point: Point, run_case: RunCase) -> None:
+        novelty = self._novelty.of(point.coordinates)
+        hypothesis.target(novelty, label="new coverage")
+        self._latest_novelties.append(novelty)
+        if novelty < _LEAST_NOVELTY * max(self._latest_novelties):
+            if not (self._neighbours_left and self._is_beside_the_record(point)):
+                return
+            self._neighbours_left -= 1
+        self._novelty.add(point.coordinates)
+        recipe = self._space.recipe(point, self._rng)
+        if recipe is None:
+            return
+        error = run_case(recipe)
+        hypothesis.target(error, label="error over bound")
+        if error > _RECORD_FACTOR * self._record_error:
+            self._record_error = error
+            self._record_point = point
+            self._neighbours_left = _NEIGHBOURS_PER_RECORD
+
+    def _is_beside_the_record(self, point: Point) -> bool:
+        assert self._record_point is not None
+        pairs = zip(point.coordinates, self._record_point.coordinates)
+        return sum(ours != theirs for ours, theirs in pairs) <= _NEIGHBOUR_DISTANCE
