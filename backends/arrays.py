@@ -1,4 +1,7 @@
-"""Moves arrays to and from each framework. A framework is imported only when a backend asks for it."""
+"""Moves arrays to and from each framework.
+
+A framework is imported only when a backend asks for it.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from importlib import import_module
@@ -25,7 +28,8 @@ class Results(NamedTuple):
 
 
 Forward = Callable[..., list[Any]]
-"""Takes the inputs to differentiate, by name, and returns every output. The first is differentiated."""
+"""Takes the inputs to differentiate, by name, and returns every output. The first is
+differentiated."""
 
 
 def require(module: str, extra: str) -> Any:
@@ -56,7 +60,8 @@ class NumpyArrays:
         """Called before each case."""
 
     def upload(self, values: Array) -> Any:
-        # An unpickled array has a copy of its dtype, with which NumPy leaves some of its fast paths.
+        # An unpickled array has a copy of its dtype, with which NumPy leaves some of its fast
+        # paths.
         return self.xp.array(values.view(values.dtype.type))
 
     def view(self, memory: Any, shape: tuple[int, ...], place: Placement) -> Any:
@@ -71,7 +76,8 @@ class NumpyArrays:
         return tensor.shape, tensor.strides, tensor.dtype
 
     def poison(self, sizes: list[int], byte: int) -> None:
-        """Leaves blocks of these sizes, in bytes, on the library's free list, filled with one byte."""
+        """Leaves blocks of these sizes, in bytes, on the library's free list, filled with one
+        byte."""
         blocks = [self.xp.empty(size, np.uint8) for size in sizes]
         for block in blocks:
             block.fill(byte)
@@ -189,7 +195,8 @@ class TorchArrays(NumpyArrays):
         except Exception as error:
             if trouble.refuses_to_record(error):
                 return Results(
-                    why_no_gradients=f"it refuses tensors that require gradients ({_first_line(error)})"
+                    why_no_gradients=f"it refuses tensors that require gradients "
+                    f"({_first_line(error)})"
                 )
             raise
         if not getattr(outputs[0], "requires_grad", False):
@@ -238,7 +245,8 @@ class JaxArrays(NumpyArrays):
         self._always_64_bit = self.jax.config.jax_enable_x64
 
     def prepare(self, dtype: str) -> None:
-        # Left on, 64-bit mode would turn a float32 kernel's default arrays, and so its results, into float64.
+        # Left on, 64-bit mode would turn a float32 kernel's default arrays, and so its results,
+        # into float64.
         self.jax.config.update("jax_enable_x64", self._always_64_bit or dtype == "float64")
         self._calls += 1
         # Each new shape is compiled and kept, until the process runs out of memory mappings.

@@ -1,4 +1,7 @@
-"""Keeps `torch.compile` compiling. Every case has new shapes, and after a few it would go eager without a word."""
+"""Keeps `torch.compile` compiling.
+
+Every case has new shapes, and after a few it would go eager without a word.
+"""
 
 import sys
 from collections.abc import Callable

@@ -1,4 +1,5 @@
-"""Sizes and index maps, worked out apart from the spec so that the built-in backends' agreement with it is evidence."""
+"""Sizes and index maps, worked out apart from the spec so that the built-in backends' agreement
+with it is evidence."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -64,7 +65,8 @@ def nearest_map(length: int, target: int, coordinates: str) -> tuple[int, int, i
 
 
 def geometry_along(axis: int, geometry: Mapping[str, Sizes]) -> dict[str, Any]:
-    """The attributes of a 2-D transposed convolution that works along one axis and leaves the other alone."""
+    """The attributes of a 2-D transposed convolution that works along one axis and leaves the other
+    alone."""
     return {
         name: tuple(
             value if other == axis else int(name in ("stride", "dilation"))

@@ -1,4 +1,5 @@
-"""Says which kernel and which libraries a backend is, so that reports about different ones are never added up."""
+"""Says which kernel and which libraries a backend is, so that reports about different ones are
+never added up."""
 
 import ast
 import inspect
@@ -29,7 +30,8 @@ _KERNEL_SUFFIXES = (
 
 @contextmanager
 def kernel_files_read() -> Iterator[set[Path]]:
-    """Collects the kernels' sources and libraries that are opened, or handed to a compiler, inside the block."""
+    """Collects the kernels' sources and libraries that are opened, or handed to a compiler, inside
+    the block."""
     files, is_watching = set[Path](), True
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:

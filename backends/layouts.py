@@ -65,7 +65,10 @@ def feasible_layout(values: Array, layout: str) -> str:
 
 
 def lay_out(values: Array, layout: str, margin: float = np.nan) -> tuple[Array, Placement]:
-    """Flat memory that holds the values. The rest of it is poisoned, so that a stray read or write shows."""
+    """Flat memory that holds the values.
+
+    The rest of it is poisoned, so that a stray read or write shows.
+    """
     place = placement(values.shape, layout)
     start = MARGIN + place.offset
     span = sum(max(size - 1, 0) * stride for size, stride in zip(values.shape, place.strides)) + 1

@@ -101,7 +101,10 @@ class Backend:
     def describe(self, families: Mapping[str, str]) -> Description:
         """`families` gives the family of every operator."""
         if questions := near_misses(self.module, families):
-            advice = "Nothing is checked under another name. Start a name with _ if it is not meant for convspec."
+            advice = (
+                "Nothing is checked under another name. "
+                "Start a name with _ if it is not meant for convspec."
+            )
             raise ConvspecError(" ".join([*questions, advice]))
         wanted = {name + suffix for name in families for suffix in ("", "_backward")}
         dtypes = self._setting("DTYPES", list | tuple, ["float32"])
@@ -173,7 +176,8 @@ class Backend:
         return parts
 
     def _defines(self, name: str) -> bool:
-        """A module of that name is no operator, and nor is a library's built-in function that the file calls."""
+        """A module of that name is no operator, and nor is a library's built-in function that the
+        file calls."""
         value = getattr(self.module, name, None)
         is_borrowed = inspect.ismodule(value) or (
             inspect.isbuiltin(value) and is_helper(self.module, name)
@@ -222,7 +226,8 @@ def _import_file(path: Path) -> Any:
         raise ConvspecError(
             f"{problem}. {suggest(path.name, neighbours)}" if neighbours else problem
         )
-    # Its own name lets the processes that it spawns import it too. But torch.py must not shadow the library.
+    # Its own name lets the processes that it spawns import it too. But torch.py must not shadow the
+    # library.
     name = path.stem
     if "." in name or _is_taken(name, path):
         name = f"convspec_backend_{name}".replace(".", "_")

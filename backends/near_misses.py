@@ -1,4 +1,5 @@
-"""Finds the functions and settings in a backend that were meant for convspec, but are misnamed and so never seen."""
+"""Finds the functions and settings in a backend that were meant for convspec, but are misnamed and
+so never seen."""
 
 import ast
 import inspect
@@ -87,12 +88,14 @@ def _squashed(name: str) -> str:
 
 
 def _alike(name: str, choices: Collection[str]) -> list[str]:
-    """The choice that differs by no more than letter case, underscores, word order or a slip of the finger."""
+    """The choice that differs by no more than letter case, underscores, word order or a slip of the
+    finger."""
     ours = _squashed(name)
 
     def likeness(choice: str) -> float:
         theirs = _squashed(choice)
-        # With another first letter the same words may mean the opposite, as from space to depth does.
+        # With another first letter the same words may mean the opposite, as from space to depth
+        # does.
         if sorted(ours) == sorted(theirs) and ours[0] == theirs[0]:
             return 1
         # Another rank, or a further word, makes another function.
@@ -142,7 +145,10 @@ def _suits(setting: str, value: Any) -> bool:
 
 
 def _names_in_use(module: Any, suspects: Collection[str]) -> set[str]:
-    """The names that the rest of the file reads, which makes them helpers. Its `__main__` block does not count."""
+    """The names that the rest of the file reads, which makes them helpers.
+
+    Its `__main__` block does not count.
+    """
     try:
         tree = ast.parse(inspect.getsource(module))
     except (OSError, TypeError, SyntaxError):

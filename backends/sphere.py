@@ -1,4 +1,5 @@
-"""The grids of spherical convolution and real spherical harmonics, in any array library that has NumPy's spelling."""
+"""The grids of spherical convolution and real spherical harmonics, in any array library that has
+NumPy's spelling."""
 
 from collections.abc import Iterator
 from math import pi, sqrt
@@ -22,7 +23,8 @@ def directions(xp: Any, beta: Any, alpha: Any) -> Any:
 
 
 def rotations(bandwidth: int) -> Array:
-    """The output grid's matrices, as (3, rotations, 3): component, rotation, and the component that it multiplies."""
+    """The output grid's matrices, as (3, rotations, 3): component, rotation, and the component that
+    it multiplies."""
     from scipy.spatial.transform import Rotation
 
     beta, alpha, gamma = np.indices((2 * bandwidth,) * 3).reshape(3, -1) * pi / bandwidth
@@ -31,7 +33,8 @@ def rotations(bandwidth: int) -> Array:
 
 
 def harmonics(unit_vectors: Any, bandwidth: int) -> Iterator[Any]:
-    """The bandwidth^2 harmonics, scaled so that summing Y(u) Y(v) over them gives the sum of (2l + 1) P_l(u . v)."""
+    """The bandwidth^2 harmonics, scaled so that summing Y(u) Y(v) over them gives the sum of (2l +
+    1) P_l(u . v)."""
     x, y, z = unit_vectors
     cosine, sine, diagonal = 1 + 0 * z, 0 * z, 1.0
     for order in range(bandwidth):

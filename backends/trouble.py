@@ -1,12 +1,17 @@
-"""Tells apart the exceptions that are not plain bugs. Libraries give most of them no type of their own."""
+"""Tells apart the exceptions that are not plain bugs.
+
+Libraries give most of them no type of their own.
+"""
 
 import re
 import traceback
 
-# What PyTorch and JAX say of code that they cannot see through, and what a wrapper says of its own kernel.
+# What PyTorch and JAX say of code that they cannot see through, and what a wrapper says of its own
+# kernel.
 _REFUSES_TO_RECORD = re.compile(
     r"requires?[ _]grad|automatic differentiation|(inference|forward)[ -]only"
-    r"|Tracer\w*Error|ConcretizationTypeError|not support JVP|Differentiation rule|cannot be differentiated"
+    r"|Tracer\w*Error|ConcretizationTypeError|not support JVP|Differentiation rule|cannot be "
+    r"differentiated"
     r"|Reverse-mode differentiation|Linearization failed|Cannot apply JAX transformations",
     re.IGNORECASE,
 )
@@ -17,12 +22,14 @@ _LACKS_A_FORMULA = re.compile(
     re.IGNORECASE,
 )
 _OUT_OF_MEMORY = re.compile(
-    r"MemoryError|out[ _]of[ _]memory|(can't|cannot|failed to|unable to) allocate|bad_alloc|RESOURCE_EXHAUSTED",
+    r"MemoryError|out[ _]of[ _]memory|(can't|cannot|failed to|unable to) allocate|bad_alloc"
+    r"|RESOURCE_EXHAUSTED",
     re.IGNORECASE,
 )
 # After these, CUDA fails every call until the process ends.
 _STICKY = re.compile(
-    r"illegal[ _](memory access|address|instruction)|misaligned[ _]address|device-side assert|launch[ _]fail",
+    r"illegal[ _](memory access|address|instruction)|misaligned[ _]address|device-side assert"
+    r"|launch[ _]fail",
     re.IGNORECASE,
 )
 _TYPOS = (NameError, AttributeError, LookupError, ImportError)
@@ -35,7 +42,8 @@ def summary(error: BaseException) -> str:
 
 
 def refuses_to_record(error: Exception) -> bool:
-    """Whether a forward call failed because its kernel has no gradients, and not by a bug on the training path."""
+    """Whether a forward call failed because its kernel has no gradients, and not by a bug on the
+    training path."""
     if isinstance(error, _TYPOS):
         return False
     # An assertion often has no message, and then its own line says what it is about.

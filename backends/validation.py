@@ -10,9 +10,13 @@ from convspec.spec.numerics.precision import Array
 
 
 def check_contents(arguments: dict[str, Any]) -> None:
-    """The shapes and attributes are valid already. NumPy's functions hand CuPy's arrays back to CuPy."""
+    """The shapes and attributes are valid already.
+
+    NumPy's functions hand CuPy's arrays back to CuPy.
+    """
     if "rois" in arguments:
-        # Boxes that are sampled adaptively, with no lower limit on their size, must have their corners in order.
+        # Boxes that are sampled adaptively, with no lower limit on their size, must have their
+        # corners in order.
         is_ordered = arguments.get("aligned", "sampling_ratio" in arguments)
         _check_boxes(_wide(arguments["rois"]), len(arguments["x"]), is_ordered)
     elif "indices" in arguments:

@@ -1,4 +1,5 @@
-"""Measures every CPU row of the speed targets, at one thread: python benchmarks/speed.py [suite kernels scaling]"""
+"""Measures every CPU row of the speed targets, at one thread: python benchmarks/speed.py [suite
+kernels scaling]"""
 
 import os
 import sys
@@ -80,9 +81,12 @@ def print_rows(report: Report, rows: Sequence[Row], backend: str) -> None:
                 min(ours, key=lambda timing: timing.speedup or 0),
             )
             print(
-                f"  {passes}: {geometric_mean(t.speedup or 0 for t in ours):.2f} over {len(ours)} workloads, "
-                f"{geometric_mean(t.roofline_share or 1e-9 for t in ours):.0%} of the roofline; slowest operator "
-                f"{slowest} {by_op[slowest]:.2f}; slowest workload {worst.op}, {worst.workload} {worst.speedup:.2f}"
+                f"  {passes}: {geometric_mean(t.speedup or 0 for t in ours):.2f} over {len(ours)} "
+                f"workloads, "
+                f"{geometric_mean(t.roofline_share or 1e-9 for t in ours):.0%} of the roofline; "
+                f"slowest operator "
+                f"{slowest} {by_op[slowest]:.2f}; slowest workload {worst.op}, "
+                f"{worst.workload} {worst.speedup:.2f}"
             )
 
 
@@ -97,7 +101,8 @@ def kernels() -> None:
 
 def scaling() -> None:
     print(
-        "NumPy, forward and backward, at ten times the batch: time and peak memory over those at the usual size"
+        "NumPy, forward and backward, at ten times the batch: "
+        "time and peak memory over those at the usual size"
     )
     with closing(Worker("numpy", built_in(), 60, is_timed=True)) as worker:
         backend = LoadedBackend(Runner.started(worker, built_in()), known=[])
@@ -117,7 +122,8 @@ def scaling() -> None:
             )
             assert small.seconds and large.seconds and small.peak_bytes and large.peak_bytes
             print(
-                f"  {operator.name}: {large.seconds / small.seconds:.1f}, {large.peak_bytes / small.peak_bytes:.1f}"
+                f"  {operator.name}: {large.seconds / small.seconds:.1f}, "
+                f"{large.peak_bytes / small.peak_bytes:.1f}"
             )
 
 

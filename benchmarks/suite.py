@@ -1,4 +1,5 @@
-"""What the checker itself costs, and its speed against a Hypothesis test with gradcheck. speed.py runs it."""
+"""What the checker itself costs, and its speed against a Hypothesis test with gradcheck. speed.py
+runs it."""
 
 import subprocess
 import sys
@@ -21,10 +22,11 @@ from convspec.spec.model.catalog import built_in
 
 COMMAND = Path(sys.executable).with_name("convspec")
 # gradcheck makes two calls for each input element, so such tests keep their tensors tiny.
+_TINY = "N <= 2 and C <= 4 and L <= 6"
 SMALL = {
-    "conv_transpose2d": "N <= 2 and C <= 4 and Co <= 4 and L <= 6 and K <= 3 and stride <= 3 and dilation <= 2",
-    "grid_sample2d": "N <= 2 and C <= 4 and L <= 6 and M <= 6",
-    "deform_conv2d": "N <= 2 and C <= 4 and O <= 4 and L <= 6 and K <= 3 and padding <= 1 and dilation <= 2",
+    "conv_transpose2d": f"{_TINY} and Co <= 4 and K <= 3 and stride <= 3 and dilation <= 2",
+    "grid_sample2d": f"{_TINY} and M <= 6",
+    "deform_conv2d": f"{_TINY} and O <= 4 and K <= 3 and padding <= 1 and dilation <= 2",
 }
 _PEER_CASES = 40
 
@@ -62,7 +64,8 @@ def _gradcheck(case: Case) -> None:
 def _against_gradcheck() -> None:
     torch.set_num_threads(1)
     print(
-        "cases a second on PyTorch in float64: gradcheck; convspec on the same cases; convspec's default cases"
+        "cases a second on PyTorch in float64: gradcheck; convspec on the same cases; "
+        "convspec's default cases"
     )
     with closing(Worker("torch", built_in(), 30)) as worker:
         runner = Runner.started(worker, built_in())
@@ -72,7 +75,8 @@ def _against_gradcheck() -> None:
             (result,) = check("torch", ops=op, dtypes="float64").results
             default = result.cases / result.seconds
             print(
-                f"  {op}: {peer:.0f}; {ours:.0f} ({ours / peer:.1f}x); {default:.0f} ({default / peer:.1f}x)"
+                f"  {op}: {peer:.0f}; {ours:.0f} ({ours / peer:.1f}x); "
+                f"{default:.0f} ({default / peer:.1f}x)"
             )
 
 

@@ -10,6 +10,7 @@ from convspec.conformance.report.formats.terminal import output_console, print_t
 from convspec.conformance.report.tables import Cell, Table
 from convspec.spec.model.catalog import Catalog, built_in, read_operators, select
 from convspec.spec.model.operator import Operator
+from convspec.spec.model.schema import Input, Output
 from convspec.spec.pages.starter import attribute_type
 
 
@@ -21,10 +22,15 @@ def project_catalog(specs: list[Path]) -> Catalog:
 
 
 def lint_all(specs: list[Path]) -> int:
-    console, is_sound = output_console(), True
+    console = output_console()
+    is_sound = True
     for operator in read_operators(*specs).values():
-        problems, spec = lint(operator), operator.spec
-        checked = f"examples: {len(operator.examples)}, gradients: {len(spec.gradients)}, laws: {len(spec.laws)}"
+        problems = lint(operator)
+        spec = operator.spec
+        checked = (
+            f"examples: {len(operator.examples)}, gradients: {len(spec.gradients)}, laws: "
+            f"{len(spec.laws)}"
+        )
         say(
             console,
             "\n".join(problems) or f"{operator.name} is sound ({checked})",
@@ -46,7 +52,8 @@ def list_all(specs: list[Path]) -> None:
 
 
 def describe(name: str, specs: list[Path]) -> None:
-    console, operators = output_console(), select(project_catalog(specs), [name])
+    console = output_console()
+    operators = select(project_catalog(specs), [name])
     for operator in operators:
         say(console, operator.signature, "bold")
     say(console, f"\n{operators[0].spec.about}")
@@ -56,25 +63,29 @@ def describe(name: str, specs: list[Path]) -> None:
             say(console, textwrap.indent(text, "  "))
 
 
+def _tensor(name: str, tensor: Input | Output) -> str:
+    parts = [f"{name}: [{tensor.shape}]"]
+    if tensor.type == "int":
+        parts.append("int64")
+    if tensor.optional:
+        parts.append("optional")
+    return ", ".join(parts) + _about(tensor.about)
+
+
 def _about(text: str) -> str:
     return f"  ({text})" if text else ""
 
 
 def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
-    spec, family = operators[0].spec, operators[0].family
+    spec = operators[0].spec
+    family = operators[0].family
     yield "Notes", [*spec.notes, *([f"Source: {spec.source}."] if spec.source else [])]
     yield (
         "Dimensions",
         (f"{'*' * d.per_axis}{name}: {d.about}" for name, d in spec.dimensions.items()),
     )
-    for heading, tensors in (("Inputs", spec.inputs), ("Outputs", spec.outputs)):
-        yield (
-            heading,
-            (
-                f"{name}: [{t.shape}]{', int64' * (t.type == 'int')}{', optional' * t.optional}{_about(t.about)}"
-                for name, t in tensors.items()
-            ),
-        )
+    yield "Inputs", map(_tensor, spec.inputs, spec.inputs.values())
+    yield "Outputs", map(_tensor, spec.outputs, spec.outputs.values())
     yield (
         "Attributes",
         (f"{name}: {attribute_type(a)}{_about(a.about)}" for name, a in spec.attributes.items()),
@@ -96,7 +107,8 @@ def _sections(operators: list[Operator]) -> Iterable[tuple[str, Iterable[str]]]:
     yield (
         "Examples",
         (
-            f"{example.about}\n  {_assignments(example.arguments)}\n  gives {_assignments(example.outputs)}"
+            f"{example.about}\n  {_assignments(example.arguments)}\n"
+            f"  gives {_assignments(example.outputs)}"
             for example in examples.values()
         ),
     )

@@ -24,7 +24,8 @@ app = typer.Typer(
 
 
 class _ReportingCommand(TyperCommand):
-    """Even a mistyped option must not leave an older run's pass in the files that this one was to write."""
+    """Even a mistyped option must not leave an older run's pass in the files that this one was to
+    write."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         words = list(args)

@@ -1,4 +1,7 @@
-"""The options that several commands share. None means that pyproject.toml, or else the default, decides."""
+"""The options that several commands share.
+
+None means that pyproject.toml, or else the default, decides.
+"""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,8 +14,10 @@ Backends = Annotated[
     list[str] | None,
     Argument(
         metavar="[BACKEND]...",
-        help="A .py file, a module, an entry point, or numpy, cupy, cupy:emulated, torch[:DEVICE], jax or "
-        "onnxruntime[:PROVIDER]. Default: those of NumPy, CuPy and PyTorch that this machine can run.",
+        help="A .py file, a module, an entry point, or numpy, cupy, cupy:emulated, torch[:DEVICE], "
+        "jax or "
+        "onnxruntime[:PROVIDER]. Default: those of NumPy, "
+        "CuPy and PyTorch that this machine can run.",
     ),
 ]
 Ops = Annotated[

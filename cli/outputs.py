@@ -18,12 +18,16 @@ _FORMATS = ("json", "junit", "html", "markdown")
 
 
 class Outputs:
-    """Takes the output files out of a command's arguments. `inputs` are the reports that the command reads."""
+    """Takes the output files out of a command's arguments.
+
+    `inputs` are the reports that the command reads.
+    """
 
     def __init__(
         self, command: Command, arguments: dict[str, Any], inputs: Collection[Path] = ()
     ) -> None:
-        self._command, self._inputs = command, {Path(path).resolve() for path in inputs}
+        self._command = command
+        self._inputs = {Path(path).resolve() for path in inputs}
         self._paths = {key: Path(path) for key in _FORMATS if (path := arguments.pop(key, None))}
         self._known = Path(path) if (path := arguments.pop("write_known", None)) else None
         self._is_known_also_read = bool(
@@ -31,7 +35,8 @@ class Outputs:
         )
 
     def prepare(self) -> None:
-        """Before the run, so that its results are not lost, and an older run's are not taken for them."""
+        """Before the run, so that its results are not lost, and an older run's are not taken for
+        them."""
         self.withdraw("the run did not finish", only_existing=True)
         for path in self._paths.values():
             check_writable(path)

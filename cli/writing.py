@@ -34,7 +34,8 @@ def new_backend(path: Path, ops: list[str], arrays: str, specs: list[Path]) -> N
 def export(arguments: dict[str, Any]) -> None:
     from convspec.conformance.commands.export import export_cases
 
-    out, supports = arguments.pop("out"), arguments.pop("supports")
+    out = arguments.pop("out")
+    supports = arguments.pop("supports")
     count = export_cases(project_settings(arguments, Path.cwd()), supports, Path(out))
     say(output_console(), f"Wrote {count} cases to {out}. {Path(out) / 'cases.json'} lists them.")
 

@@ -1,7 +1,8 @@
 """The parent of a backend's worker processes.
 
-It never runs backend code, so it can always stop a worker, and it does so when the checker goes away for any reason.
-It also keeps slow imports warm, so that a worker that crashed is replaced in milliseconds.
+It never runs backend code, so it can always stop a worker, and it does so when the checker goes
+away for any reason. It also keeps slow imports warm, so that a worker that crashed is replaced in
+milliseconds.
 """
 
 import contextlib
@@ -16,7 +17,8 @@ from multiprocessing.reduction import recvfds
 
 def main() -> None:
     descriptor = int(sys.argv[1])
-    control, carrier = Connection(os.dup(descriptor)), socket.socket(fileno=descriptor)
+    control = Connection(os.dup(descriptor))
+    carrier = socket.socket(fileno=descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             warm_imports = control.recv()

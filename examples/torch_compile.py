@@ -1,6 +1,8 @@
-"""torch.compile's kernels, forward and backward: convspec check examples/torch_compile.py --budget 5m
+"""torch.compile's kernels, forward and backward: convspec check examples/torch_compile.py --budget
+5m
 
-convspec keeps torch.compile from going eager after a few shapes, so each case is compiled, which takes seconds.
+convspec keeps torch.compile from going eager after a few shapes, so each case is compiled, which
+takes seconds.
 """
 
 from collections.abc import Callable
@@ -32,7 +34,9 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*tensors: Any, **keywords: Any) -> Any:
         before = graph_runs
-        result = torch.compile(function, backend=counting_inductor, fullgraph=True, dynamic=False)(*tensors, **keywords)
+        result = torch.compile(function, backend=counting_inductor, fullgraph=True, dynamic=False)(
+            *tensors, **keywords
+        )
         # The environment can still switch compilation off, as TORCHDYNAMO_DISABLE does.
         if graph_runs == before:
             raise RuntimeError("torch.compile fell back to eager mode")
@@ -41,7 +45,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-# Inductor generates its own code for these, where for convolutions it calls the same library as eager mode.
+# Inductor generates its own code for these, where for convolutions it calls the same library as
+# eager mode.
 affine_grid2d = compiled(eager.affine_grid2d)
 grid_sample2d = compiled(eager.grid_sample2d)
 max_pool2d = compiled(eager.max_pool2d)

@@ -5,7 +5,10 @@ from difflib import get_close_matches
 
 
 class ConvspecError(Exception):
-    """A mistake in a spec, a backend file or an option. The message names the place and the likely fix."""
+    """A mistake in a spec, a backend file or an option.
+
+    The message names the place and the likely fix.
+    """
 
 
 class ArgumentError(ConvspecError, ValueError):

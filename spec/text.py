@@ -18,7 +18,10 @@ def printable(text: str) -> str:
 
 
 def listed_names(texts: Iterable[str]) -> list[str]:
-    """Each text may hold several names, with commas between. One that holds none is kept, to be refused by name."""
+    """Each text may hold several names, with commas between.
+
+    One that holds none is kept, to be refused by name.
+    """
     return [name for text in texts for name in re.findall(r"[^,\s]+", text) or [text]]
 
 

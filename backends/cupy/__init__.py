@@ -1,4 +1,5 @@
-"""The CUDA backend: hand-written kernels launched through CuPy, with matrix products left to cuBLAS."""
+"""The CUDA backend: hand-written kernels launched through CuPy, with matrix products left to
+cuBLAS."""
 
 from convspec.backends.cupy import operators
 from convspec.backends.cupy.gpu import Gpu

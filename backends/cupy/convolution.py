@@ -1,4 +1,5 @@
-"""Dense convolutions: windows are unfolded into columns a chunk at a time, and cuBLAS does the products."""
+"""Dense convolutions: windows are unfolded into columns a chunk at a time, and cuBLAS does the
+products."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

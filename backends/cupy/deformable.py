@@ -1,4 +1,5 @@
-"""Deformable convolution: columns are sampled from channels-last data a chunk at a time, then multiplied."""
+"""Deformable convolution: columns are sampled from channels-last data a chunk at a time, then
+multiplied."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -133,7 +134,8 @@ class DeformConv(_SampledConv):
 
 
 class IrregularConv(_SampledConv):
-    """Every tap starts at the window's centre, and every window reads the same offsets through strides of 0."""
+    """Every tap starts at the window's centre, and every window reads the same offsets through
+    strides of 0."""
 
     def __init__(
         self,

@@ -1,4 +1,5 @@
-"""Factorised transposed convolutions, as one transposed convolution with the product of their kernels."""
+"""Factorised transposed convolutions, as one transposed convolution with the product of their
+kernels."""
 
 from typing import Any
 
@@ -8,7 +9,8 @@ from convspec.backends.cupy.moving import widened
 
 
 class _Factorised(ConvTranspose):
-    """`left @ right` is the kernel of each input channel, with axes that `order` puts as (C, O, KH, KW)."""
+    """`left @ right` is the kernel of each input channel, with axes that `order` puts as (C, O, KH,
+    KW)."""
 
     def __init__(
         self,

@@ -15,7 +15,10 @@ _THREADS_TO_FILL_A_GPU = 2**18
 
 
 def channel_run(positions: int, channels: int) -> tuple[int, int]:
-    """How many channels each thread takes, and the threads that makes. Small maps are split by channel too."""
+    """How many channels each thread takes, and the threads that makes.
+
+    Small maps are split by channel too.
+    """
     run = min(max(positions * channels // _THREADS_TO_FILL_A_GPU, 4), channels)
     return run, positions * -(-channels // run)
 

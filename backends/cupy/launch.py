@@ -1,7 +1,7 @@
 """The one way a kernel is launched, on a GPU or in the emulator.
 
-CuPy checks neither the number nor the types of a kernel's arguments, ignores strides, and runs an empty grid as one
-block. All of that is guarded here, from the kernel's own signature.
+CuPy checks neither the number nor the types of a kernel's arguments, ignores strides, and runs an
+empty grid as one block. All of that is guarded here, from the kernel's own signature.
 """
 
 from abc import ABC, abstractmethod
@@ -73,7 +73,8 @@ class Device(ABC):
         return self.xp.empty(shape, dtype)
 
     def launch(self, kernel: str | Kernel, threads: int, *arguments: Any, **constants: int) -> None:
-        """Runs a kernel on at least `threads` threads, and passes that number as its first argument."""
+        """Runs a kernel on at least `threads` threads, and passes that number as its first
+        argument."""
         kernel = built_in_kernels()[kernel] if isinstance(kernel, str) else kernel
         arguments = (threads, *arguments)
         if len(arguments) != len(kernel.parameters):
@@ -113,7 +114,8 @@ class Device(ABC):
             where = f"{kernel.name}: {parameter.name}"
             if array.dtype != types[parameter.type] or array.ndim > MAX_AXES:
                 raise TypeError(
-                    f"{where} must be {types[parameter.type]} with at most {MAX_AXES} axes, not {array.dtype}"
+                    f"{where} must be {types[parameter.type]} with at most {MAX_AXES} axes, "
+                    f"not {array.dtype}"
                 )
             if parameter.name.startswith("dense_") and not array.flags.c_contiguous:
                 raise ValueError(f"{where} must be contiguous")
@@ -134,7 +136,10 @@ class Device(ABC):
 
 
 def _deduce_types(kernel: Kernel, arguments: Sequence[Any]) -> dict[str, DType]:
-    """The dtype of each type that parameters may name. A kernel that only sees sums runs with T as that type."""
+    """The dtype of each type that parameters may name.
+
+    A kernel that only sees sums runs with T as that type.
+    """
     types: dict[str, DType] = {}
     for parameter, value in zip(kernel.parameters, arguments):
         if parameter.is_tensor and value is not None:

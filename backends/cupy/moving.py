@@ -1,4 +1,7 @@
-"""Changes of layout and type. They go through our own kernels, so that the emulator checks them too."""
+"""Changes of layout and type.
+
+They go through our own kernels, so that the emulator checks them too.
+"""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -78,6 +81,7 @@ def three_axes(values: Sizes, fill: int) -> Sizes:
 
 
 def chunks(device: Device, columns: int, rows: int, dtype: DType) -> Iterator[tuple[int, int]]:
-    """The first column and the width of each part of a matrix of sums that fits in scratch memory."""
+    """The first column and the width of each part of a matrix of sums that fits in scratch
+    memory."""
     width = max(device.scratch_bytes // (max(rows, 1) * sum_type(dtype).itemsize), 1)
     return ((first, min(width, columns - first)) for first in range(0, columns, width))

@@ -21,7 +21,8 @@ from convspec.backends.define import Function, define
 
 DTYPES = ["float64", "float32", "float16", "bfloat16"]
 
-# Each takes the device and the arguments, and has `forward()` and `backward(grad)`. Gradients may be left as sums.
+# Each takes the device and the arguments, and has `forward()` and `backward(grad)`. Gradients may
+# be left as sums.
 _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "affine_grid": grids.AffineGrid,
     "bilinear_additive_upsample": resizing.Resize,

@@ -1,4 +1,5 @@
-"""Reads the kernels' text and signatures, so that launches are checked against the very code that runs."""
+"""Reads the kernels' text and signatures, so that launches are checked against the very code that
+runs."""
 
 import ast
 import re
@@ -23,7 +24,8 @@ C_TYPES: dict[DType, str] = {
 }
 
 _KERNEL = re.compile(
-    r"^(?:// variants: (?P<constants>[\w, ]+) = (?P<variants>[^\n]+)\n)?template <(?P<template>[^>]*)>\n"
+    r"^(?:// variants: (?P<constants>[\w, ]+) = (?P<variants>[^\n]+)\n"
+    r")?template <(?P<template>[^>]*)>\n"
     r"__global__ void (?P<name>\w+)\((?P<parameters>[^)]*)\) \{(?P<body>.*?)^\}",
     re.MULTILINE | re.DOTALL,
 )
@@ -67,7 +69,8 @@ class Kernel:
 
 
 def read_source(path: Path) -> str:
-    """The file with our own headers pasted in, so that a compiler's cache notices when one changes."""
+    """The file with our own headers pasted in, so that a compiler's cache notices when one
+    changes."""
     text = path.read_text(encoding="utf-8").replace("#pragma once\n", "")
     return re.sub(r'#include "(.+)"', lambda include: read_source(FOLDER / include[1]), text)
 

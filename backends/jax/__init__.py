@@ -1,4 +1,7 @@
-"""The JAX backend, for the operators that JAX has. It only translates conventions, and autodiff gives the gradients."""
+"""The JAX backend, for the operators that JAX has.
+
+It only translates conventions, and autodiff gives the gradients.
+"""
 
 from functools import partial
 from typing import Any

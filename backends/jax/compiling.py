@@ -1,4 +1,7 @@
-"""Compiles each call as one program. Every case has new shapes, so compiling is nearly all of a check's time."""
+"""Compiles each call as one program.
+
+Every case has new shapes, so compiling is nearly all of a check's time.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -10,7 +13,8 @@ import jax
 Function = Callable[..., Any]
 
 _LARGE = 50_000
-"""From this many elements on, XLA optimises as usual. That covers the large cases, and all timings."""
+"""From this many elements on, XLA optimises as usual. That covers the large cases, and all
+timings."""
 _QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 _OPTIONAL_TENSORS = ("bias", "state")
 

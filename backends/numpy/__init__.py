@@ -1,4 +1,5 @@
-"""The NumPy backend: vectorised, with explicit backward functions, and independent of the spec's evaluator."""
+"""The NumPy backend: vectorised, with explicit backward functions, and independent of the spec's
+evaluator."""
 
 from convspec.backends.numpy import (
     convolution,

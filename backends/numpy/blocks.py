@@ -1,4 +1,5 @@
-"""Splits work so that NumPy's temporaries stay in the cache, and memory grows no faster than the inputs."""
+"""Splits work so that NumPy's temporaries stay in the cache, and memory grows no faster than the
+inputs."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -23,7 +24,10 @@ def by_items(
     elements_each: int,
     **rest: Any,
 ) -> Any:
-    """Calls it on a few batch items at a time. Gradients of what is not batched are summed, and the rest joined."""
+    """Calls it on a few batch items at a time.
+
+    Gradients of what is not batched are summed, and the rest joined.
+    """
     count, whole = (
         len(next(tensor for tensor in batched.values() if tensor is not None)),
         dict[str, Array](),
@@ -53,7 +57,8 @@ def _empty_batch(like: Array, count: int) -> Array:
 
 
 def first_largest(taps: Array) -> tuple[Array, Array]:
-    """The maxima along axis 0, and where the first of each lies. np.argmax is several times slower on that axis."""
+    """The maxima along axis 0, and where the first of each lies. np.argmax is several times slower
+    on that axis."""
     largest = taps.max(axis=0)
     countdown = np.arange(len(taps) - 1, -1, -1, dtype=np.min_scalar_type(len(taps)))
     countdown = countdown.reshape((-1,) + (1,) * largest.ndim)

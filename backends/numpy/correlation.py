@@ -157,7 +157,8 @@ class _Depthwise(Correlation):
         return wide
 
     def _fill_phases(self, wide: Array, source: Array, counts: Sizes) -> None:
-        """Each phase of the stride is a plain convolution, which reads backwards into the zeros before `source`."""
+        """Each phase of the stride is a plain convolution, which reads backwards into the zeros
+        before `source`."""
         kernel = self._kernel(self.weight)
         # Taps that are a period apart land on the same phase.
         periods = [s // gcd(s, d) for s, d in zip(self.stride, self.dilation)]

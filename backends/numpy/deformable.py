@@ -13,7 +13,8 @@ from convspec.spec.numerics.precision import Array
 
 
 class _Deformation:
-    """Samples are ordered (item, row, column, tap, offset group), so that they reshape into channels-last columns."""
+    """Samples are ordered (item, row, column, tap, offset group), so that they reshape into
+    channels-last columns."""
 
     def __init__(
         self,

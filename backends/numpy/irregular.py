@@ -1,4 +1,7 @@
-"""Irregular convolution. A tap reads a whole plane at one displacement, which is a blend of four shifted copies."""
+"""Irregular convolution.
+
+A tap reads a whole plane at one displacement, which is a blend of four shifted copies.
+"""
 
 from math import prod
 

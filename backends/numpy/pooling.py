@@ -13,7 +13,10 @@ from convspec.spec.numerics.precision import Array
 def _window_positions(
     size: Sizes, counts: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> Array:
-    """Flat positions with shape (windows, taps). A tap in the padding repeats the nearest one inside."""
+    """Flat positions with shape (windows, taps).
+
+    A tap in the padding repeats the nearest one inside.
+    """
     positions = np.zeros((1, 1), np.int64)
     for length, count, k, s, p, d in zip(size, counts, kernel, stride, padding, dilation):
         start = np.arange(count)[:, None] * s - p

@@ -12,7 +12,8 @@ from convspec.spec.numerics.precision import Array
 
 
 def _bin_taps(position: Array, share: Array, length: int, bins: Sizes) -> Taps:
-    """All the samples of each bin along one axis, which come first in `position`, as the taps of one."""
+    """All the samples of each bin along one axis, which come first in `position`, as the taps of
+    one."""
     taps = linear_taps(position).repeat_edge(length)
     shape = (2, *position.shape)
 
@@ -84,7 +85,10 @@ def align_backward(grad: Array, x: Array, **arguments: Any) -> dict[str, Array]:
 
 
 class _SensitiveBins:
-    """Bins are ordered (box, class, row, column). Each reads one plane whose channels are its class's outputs."""
+    """Bins are ordered (box, class, row, column).
+
+    Each reads one plane whose channels are its class's outputs.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,5 @@
-"""Interpolation as a sparse matrix: weights are built once for each position and applied to all channels."""
+"""Interpolation as a sparse matrix: weights are built once for each position and applied to all
+channels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -138,7 +139,8 @@ def row_dots(first: Array, second: Array) -> Array:
 
 
 def _for_every_tap(combine: np.ufunc, parts: list[Array]) -> Array:
-    """Combines one row of each axis's (taps, samples) in every way, and lists the results sample by sample."""
+    """Combines one row of each axis's (taps, samples) in every way, and lists the results sample by
+    sample."""
     *outer, last = parts
     if not outer:
         return last.T.reshape(-1)

@@ -1,4 +1,5 @@
-"""Spherical convolution through spherical harmonics: analyse the signal once, then evaluate it at rotated points."""
+"""Spherical convolution through spherical harmonics: analyse the signal once, then evaluate it at
+rotated points."""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""The ONNX Runtime backend, forward only. It translates conventions and declines the rest, so that faults show."""
+"""The ONNX Runtime backend, forward only.
+
+It translates conventions and declines the rest, so that faults show.
+"""
 
 from math import prod
 from typing import Any
@@ -12,7 +15,8 @@ __all__ = ["use_provider"]
 
 DTYPES = ["float64", "float32", "float16"]
 SUPPORTS = {
-    # With align_corners it puts an axis of length 1 at +1, and in nearest mode it rounds before it reflects.
+    # With align_corners it puts an axis of length 1 at +1, and in nearest mode it rounds before it
+    # reflects.
     "affine_grid": "not align_corners or size > 1",
     "grid_sample": 'mode != "nearest" or padding_mode != "reflection"',
     "conv_transpose": "output_padding < stride",

@@ -1,4 +1,5 @@
-"""The PyTorch backend. Where PyTorch has an operator this only translates conventions, so that its own faults show."""
+"""The PyTorch backend. Where PyTorch has an operator this only translates conventions, so that its
+own faults show."""
 
 import re
 from collections.abc import Callable
@@ -252,7 +253,8 @@ max_unpool1d = max_unpool2d = max_unpool3d = _max_unpool
 
 
 def _dense(weight: Tensor) -> Tensor:
-    """With row-major strides even on axes of length 1, which PyTorch would otherwise take for channels-last."""
+    """With row-major strides even on axes of length 1, which PyTorch would otherwise take for
+    channels-last."""
     return weight.contiguous().flatten().view(weight.shape)
 
 

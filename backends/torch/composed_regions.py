@@ -11,7 +11,8 @@ from convspec.backends.torch.composed import Tensor, count_to, widened
 def _pooled(x: Tensor, plane: Tensor, positions: list[Tensor], shares: list[Tensor]) -> Tensor:
     """Weighted sums of bilinear samples of (planes, H, W, C).
 
-    `plane` has one entry for each bin. The positions and shares along each axis have one more axis, for the samples.
+    `plane` has one entry for each bin. The positions and shares along each axis have one more axis,
+    for the samples.
     """
     taps = []
     for position, share, length in zip(positions, shares, x.shape[1:3]):

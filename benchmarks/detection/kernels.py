@@ -1,9 +1,9 @@
 """Kernels that are the NumPy backend with a few lines changed.
 
-An entry in faults.yaml or correct.yaml has Python snippets, which see the arguments and the spec's sizes by name:
-`when` says whether the others apply, `arguments` rebinds arguments for both passes, `forward` changes `y`, and
-`backward` changes the gradients `g`. `run(**changes)` and `back(**changes)` call the right kernel, and `memo` is a
-dict that outlives the call.
+An entry in faults.yaml or correct.yaml has Python snippets, which see the arguments and the spec's
+sizes by name: `when` says whether the others apply, `arguments` rebinds arguments for both passes,
+`forward` changes `y`, and `backward` changes the gradients `g`. `run(**changes)` and
+`back(**changes)` call the right kernel, and `memo` is a dict that outlives the call.
 """
 
 from dataclasses import dataclass
@@ -62,12 +62,8 @@ class Kernel:
                 for k, v in arguments.items()
                 if k in operator.spec.inputs and v is not None
             }
-            scope = (
-                operator.bind(
-                    shapes, {key: arguments[key] for key in operator.spec.attributes}
-                ).values
-                | arguments
-            )
+            attributes = {key: arguments[key] for key in operator.spec.attributes}
+            scope: dict[str, Any] = {**operator.bind(shapes, attributes).values, **arguments}
             scope |= vars(parts) | {"np": np, "scipy": scipy, "right": right, "memo": memo}
             scope["run"] = lambda **changes: forward(
                 **{k: scope[k] for k in arguments if k != "grad"} | changes

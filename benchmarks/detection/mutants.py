@@ -1,4 +1,5 @@
-"""Faulty kernels made mechanically: one operator, comparison, constant or function of the NumPy backend is changed."""
+"""Faulty kernels made mechanically: one operator, comparison, constant or function of the NumPy
+backend is changed."""
 
 import ast
 import importlib

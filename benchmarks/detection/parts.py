@@ -15,7 +15,10 @@ def is_channels_last(x: Array) -> bool:
 
 
 def ignoring_strides(x: Array) -> Array:
-    """What a kernel sees if it takes the memory to be contiguous. An expanded tensor's missing rows read as 0."""
+    """What a kernel sees if it takes the memory to be contiguous.
+
+    An expanded tensor's missing rows read as 0.
+    """
     if x.size and x.strides[0] == 0:
         return np.concatenate([x[:1], np.zeros_like(x[1:])])
     return as_strided(x, x.shape, np.empty(x.shape, x.dtype).strides).copy() if x.size else x

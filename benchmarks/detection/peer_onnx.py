@@ -1,13 +1,15 @@
 """ONNX's node tests, with their own expected values and tolerances."""
 
+import pkgutil
 import warnings
 from collections.abc import Iterator
+from importlib import import_module
 from math import prod
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case import node as node_tests
 from peer_cases import PeerCase
 
 from convspec.spec.model.catalog import built_in
@@ -40,7 +42,11 @@ _RENAMED = {
 def onnx_cases() -> Iterator[PeerCase]:
     """Every single-node test of an operator that has a spec, in float32."""
     with warnings.catch_warnings(action="ignore"):
-        tests: list[Any] = collect_testcases(None)
+        # ONNX's own collector builds the data of every operator, which takes a minute and 5 GB.
+        for module in pkgutil.iter_modules(node_tests.__path__):
+            if module.name.replace("_", "") in map(str.lower, _FAMILIES):
+                import_module(f"{node_tests.__name__}.{module.name}")
+    tests: list[Any] = node_tests._NodeTestCases
     for test in (test for test in tests if test.model and len(test.model.graph.node) == 1):
         node, (inputs, outputs) = test.model.graph.node[0], test.data_sets[0]
         if (family := _FAMILIES.get(node.op_type)) is None:

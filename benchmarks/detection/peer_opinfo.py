@@ -1,4 +1,5 @@
-"""PyTorch's OpInfo samples in float32, contiguous and not, with PyTorch's results and gradients as the reference."""
+"""PyTorch's OpInfo samples in float32, contiguous and not, with PyTorch's results and gradients as
+the reference."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -57,13 +57,19 @@ def loaded(kernel: Kernel) -> Iterator[Runner]:
 
 @lru_cache(maxsize=5)
 def default_cases(domain: Domain, dtype: str, seed: int) -> list[Case]:
-    """Those of a default `convspec check`, without the laws. Kernels of one operator share their expected values."""
+    """Those of a default `convspec check`, without the laws.
+
+    Kernels of one operator share their expected values.
+    """
     recipes = islice(filter(None, planned(domain, seed, dtype)), DEFAULT_CASES)
     return [recipe.build(PRECISIONS[dtype]) for recipe in recipes]
 
 
 def subtle_mutants(op: str) -> Iterator[Kernel]:
-    """Those that one small case does not expose. Most mutants fail on any input, which would flatter every suite."""
+    """Those that one small case does not expose.
+
+    Most mutants fail on any input, which would flatter every suite.
+    """
     operator = built_in()[op]
     recipe = small_recipe(Domain.whole(operator), Random(0))
     assert recipe
@@ -113,7 +119,8 @@ def score(
 
 
 def peer_suites() -> dict[str, dict[str, list[PeerCase]]]:
-    """By operator and peer: the cases that the spec can express and the unchanged NumPy backend passes."""
+    """By operator and peer: the cases that the spec can express and the unchanged NumPy backend
+    passes."""
     from peer_onnx import onnx_cases
     from peer_opinfo import opinfo_cases
 

@@ -33,7 +33,7 @@ from convspec.spec.model.variables import Variable
 from convspec.spec.numerics.precision import Array
 from convspec.spec.numerics.shapes import Lengths, axes_of, each_length
 
-# Enough orders for the dead ends of any SUPPORTS condition seen so far, at about a millisecond each.
+# Each order takes about a millisecond, and few conditions need more than a handful.
 _ATTEMPTS = 60
 QUICK_ATTEMPTS = 12
 """For a condition that may well be impossible."""

@@ -10,7 +10,7 @@ import numpy as np
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.generation.covering import chosen_selection
+from convspec.conformance.generation.covering import random_selection
 from convspec.conformance.generation.factors import Selection
 from convspec.conformance.generation.invalid import invalid_cases
 from convspec.conformance.generation.outline import Outline
@@ -113,7 +113,7 @@ def _exact_ties(domain: Domain, precision: Precision, rng: Random) -> Iterator[R
     for draw in range(_TIE_DRAWS):
         if not with_ties and draw > _DRAWS_FOR_A_FIRST_TIE:
             return
-        selection = replace(chosen_selection(domain, rng.choice), layouts={}, proportion=None)
+        selection = replace(random_selection(domain, rng), layouts={}, proportion=None)
         if with_ties and rng.random() < _REUSED_OPTIONS_SHARE:
             earlier = rng.choice(with_ties).variables
             sizes = {name: v for name, v in selection.variables.items() if name not in options}

@@ -12,7 +12,7 @@ from convspec.conformance.cases.stored import StoredCase, StoredTensor
 from convspec.conformance.judging.failure import Element
 from convspec.conformance.known.entries import PASSED, EntryData
 from convspec.conformance.known.writing import as_yaml
-from convspec.conformance.report.model import Finding, Result, Timing
+from convspec.conformance.report.model import Finding, Report, Result, Timing
 from convspec.spec.arguments import BACKWARD, GRAD
 from convspec.spec.text import printable
 
@@ -43,6 +43,10 @@ class Line(NamedTuple):
 
 def new_findings(result: Result) -> list[Finding]:
     return [finding for finding in result.findings if finding.known is None]
+
+
+def all_new_findings(report: Report) -> list[tuple[Result, Finding]]:
+    return [(result, finding) for result in report.results for finding in new_findings(result)]
 
 
 def finding_headline(result: Result, finding: Finding) -> str:

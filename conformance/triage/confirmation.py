@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import cycle, islice
 from operator import attrgetter
 from random import Random
@@ -131,4 +132,10 @@ def _fresh_recipes(domain: Domain, clauses: Sequence[str], dtype: str) -> Iterat
             if not (recipe := ordinary_recipe(aimed, rng)):
                 break
             yield recipe
-    yield from filter(None, islice(planned(domain, _FRESH_SEED, dtype), defaults.CASES))
+    yield from _fresh_plan(domain, dtype)
+
+
+# Every fault of an operator and dtype is tried on the same one.
+@lru_cache(maxsize=16)
+def _fresh_plan(domain: Domain, dtype: str) -> list[Recipe]:
+    return list(filter(None, islice(planned(domain, _FRESH_SEED, dtype), defaults.CASES)))

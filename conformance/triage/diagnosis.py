@@ -6,7 +6,8 @@
 3. Where some values fail and others pass, the variable has a Requirement: a few clauses that tell
    them apart, such as `stride[1] > 1` and the looser `any(stride > 1)`.
 4. The condition is chosen last, when all the failing cases are known. Of the clauses that hold on
-   every one of them, it takes the few that rule out the variations that passed (a greedy set cover).
+   every one of them, it takes the few that rule out the variations that passed (a greedy set
+   cover).
 
 It is inferred from samples, and varies one thing at a time, so it cannot find a threshold on a
 product. confirmation.py tests it on fresh cases.

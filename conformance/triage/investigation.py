@@ -15,8 +15,9 @@ from convspec.conformance.triage.history import shortest_history
 from convspec.conformance.triage.reruns import Rerunner
 from convspec.conformance.triage.shrink import FailingCase, Retry, shrink
 
-# In steps of the budget. Shrinking and diagnosis each need a few hundred for a usual fault. A search
-# of the history repeats many calls for each try, and a known failure needs only a readable example.
+# In steps of the budget. Shrinking and diagnosis each need a few hundred for a usual fault. A
+# search of the history repeats many calls for each try, and a known failure needs only a readable
+# example.
 _SHRINKING_STEPS = 900
 _DIAGNOSIS_STEPS = 700
 _HISTORY_STEPS = 4000

@@ -19,7 +19,8 @@ M_PERTURB = -6
 """The option of glibc's `mallopt` that fills fresh memory with the complement of a byte."""
 FILL_WITH_NAN = 0x100
 """Not 0, which would turn it off, but with a low byte of 0. 0xFF bytes are NaN in every type."""
-# Freed memory is filled with the byte itself. This gives nearly 0 when fresh, and no NaN when freed.
+# Freed memory is filled with the byte itself. This gives nearly 0 when fresh, and no NaN when
+# freed.
 _FILL_WITH_ZEROS = 0x77
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: 0)
 

@@ -39,7 +39,8 @@ def law_breach(
     match law.expression:
         case ast.Compare(left=left, comparators=[right]):
             sides = [evaluation.interpreter.visit(side, scope) for side in (left, right)]
-            description += f", with {_first_difference(sides, is_broken)}"
+            with law.blamed_for_mistakes(law.expression.lineno):
+                description += f", with {_first_difference(sides, is_broken)}"
     return description
 
 

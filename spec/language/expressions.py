@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from convspec.spec.language.functions import standard_functions
-from convspec.spec.language.syntax import Formula
+from convspec.spec.language.syntax import FORMULA_MISTAKES, Formula
 from convspec.spec.language.values import (
     Function,
     Scope,
@@ -73,8 +73,12 @@ class Evaluator:
         }
 
     def evaluate(self, formula: Formula, scope: Scope) -> Value:
-        with formula.blamed_for_mistakes(), np.errstate(all="ignore"):
-            return self.visit(formula.expression, scope)
+        # Not `blamed_for_mistakes`, which takes as long as a small formula does.
+        try:
+            with np.errstate(all="ignore"):
+                return self.visit(formula.expression, scope)
+        except FORMULA_MISTAKES as error:
+            raise formula.error(1, str(error)) from error
 
     def truths(self, formula: Formula, scope: Scope) -> list[Array]:
         """A condition's value on each axis."""

@@ -171,7 +171,8 @@ class Interpreter(Evaluator):
             case ast.Call(func=ast.Name(id=callee)) if callee in formula.operator_calls:
                 if masks:
                     raise ValueError(
-                        "an operator cannot be called inside a loop, or under a condition on indices"
+                        "an operator cannot be called inside a loop, "
+                        "or under a condition on indices"
                     )
                 keywords = {str(each.arg): self.visit(each.value, scope) for each in node.keywords}
                 return self._call_operator(callee, self.visit_all(node.args, scope), keywords)

@@ -22,6 +22,8 @@ FORMULA_MISTAKES = (
 )
 """What Python raises when a well-formed formula combines values that do not fit together."""
 
+# Two lines of a terminal are enough to find the place.
+_LONGEST_QUOTE = 200
 _OPERATORS = (
     *(
         ast.Add,
@@ -98,6 +100,7 @@ class Formula:
 
     @contextmanager
     def blamed_for_mistakes(self, line: int = 1) -> Iterator[None]:
+        """Gives a mistake in the block this formula's file and line."""
         try:
             yield
         except FORMULA_MISTAKES as error:
@@ -128,7 +131,7 @@ def parse_program(
 
 def _error(text: str, place: Place, line: int, message: str) -> ConvspecError:
     quoted = "".join(text.split("\n")[line - 1 : line]).strip()
-    return ConvspecError(f"{place.below(line - 1)}: {message}\n    {quoted[:200]}")
+    return ConvspecError(f"{place.below(line - 1)}: {message}\n    {quoted[:_LONGEST_QUOTE]}")
 
 
 def _parse(text: str, place: Place) -> tuple[ast.stmt, ...]:
@@ -144,166 +147,155 @@ def _parse(text: str, place: Place) -> tuple[ast.stmt, ...]:
 
 
 class _Checker:
+    """Walks a formula once, refusing what is not allowed and noting what it uses."""
+
     def __init__(self, text: str, place: Place, vocabulary: Vocabulary) -> None:
-        self.text, self.place = text, place
-        self.names, self.functions, self.operators = (
-            vocabulary.names,
-            vocabulary.functions,
-            vocabulary.operators,
-        )
-        self.writable = list(vocabulary.writable)
-        self.uses, self.calls, self.operator_calls = set[str](), set[str](), list[str]()
-        self.operations = 0
+        self._text = text
+        self._place = place
+        self._vocabulary = vocabulary
+        self._writable = list(vocabulary.writable)
+        self._uses: set[str] = set()
+        self._calls: set[str] = set()
+        self._operator_calls: list[str] = []
+        self._operations = 0
 
     def formula(self, statements: tuple[ast.stmt, ...], ends_in_condition: bool) -> Formula:
-        defined = self.block(statements[: len(statements) - ends_in_condition], set())
+        defined = self._block(statements[:-1] if ends_in_condition else statements, set())
         if ends_in_condition and isinstance(last := statements[-1], ast.Expr):
-            self.expression(last.value, defined)
-        uses, defines, calls = map(frozenset, (self.uses, defined, self.calls))
-        operator_calls = tuple(self.operator_calls)
+            self._expression(last.value, defined)
         return Formula(
-            self.text, self.place, statements, uses, defines, calls, operator_calls, self.operations
+            self._text,
+            self._place,
+            statements,
+            uses=frozenset(self._uses),
+            defines=frozenset(defined),
+            calls=frozenset(self._calls),
+            operator_calls=tuple(self._operator_calls),
+            operations=self._operations,
         )
 
-    def refuse(self, node: ast.expr | ast.stmt, message: str) -> NoReturn:
-        raise _error(self.text, self.place, node.lineno, message)
+    def _refuse(self, node: ast.expr | ast.stmt, message: str) -> NoReturn:
+        raise _error(self._text, self._place, node.lineno, message)
 
-    def definition(self, target: ast.expr, value: ast.expr, local: set[str]) -> set[str]:
-        """Checks `a = ...` or `a, b = ...`, and returns the new names. Only these may call an operator."""
-        callee = (
-            ast.unparse(value.func)
-            if isinstance(value, ast.Call) and isinstance(value.func, ast.Name)
-            else ""
-        )
-        is_operator = (
-            callee not in self.functions and callee.removesuffix(BACKWARD) in self.operators
-        )
-        if (
-            isinstance(value, ast.Call)
-            and is_operator
-            and all(keyword.arg for keyword in value.keywords)
-        ):
-            self.operator_calls.append(callee)
-            for argument in (*value.args, *(keyword.value for keyword in value.keywords)):
-                self.expression(argument, local)
-        else:
-            self.expression(value, local)
-        names = set()
-        for part in target.elts if isinstance(target, ast.Tuple) else [target]:
-            if not isinstance(part, ast.Name):
-                self.refuse(part, "only names can be assigned together")
-            if part.id not in self.names:
-                names.add(part.id)
-            elif not (is_operator and part.id in self.writable):
-                self.refuse(part, f"{part.id!r} is already defined; choose another name")
-        if callee == "zeros":
-            self.writable += names
-        return names
+    def _is_operator(self, name: str) -> bool:
+        is_function = name in self._vocabulary.functions
+        return not is_function and name.removesuffix(BACKWARD) in self._vocabulary.operators
 
-    def block(self, statements: Iterable[ast.stmt], local: set[str]) -> set[str]:
+    def _block(self, statements: Iterable[ast.stmt], local: set[str]) -> set[str]:
         """Returns the local names that are defined afterwards."""
         local = set(local)
         for statement in statements:
             match statement:
                 case ast.Assign(targets=[ast.Name() | ast.Tuple() as target], value=value):
-                    local |= self.definition(target, value, local)
-                case (
-                    ast.Assign(
-                        targets=[ast.Subscript(value=ast.Name(id=name)) as target], value=value
-                    )
-                    | ast.AugAssign(
-                        target=ast.Subscript(value=ast.Name(id=name)) as target,
-                        op=ast.Add(),
-                        value=value,
-                    )
-                ):
-                    if name not in self.writable:
-                        self.refuse(
-                            statement,
-                            f"{name!r} cannot be written here. {suggest(name, self.writable)}",
-                        )
-                    self.expression(target, local)
-                    self.expression(value, local)
+                    local |= self._definition(target, value, local)
+                case ast.Assign(targets=[ast.Subscript(ast.Name(name)) as target], value=value):
+                    self._write(name, target, value, local)
+                case ast.AugAssign(ast.Subscript(ast.Name(name)) as target, ast.Add(), value):
+                    self._write(name, target, value, local)
                 case ast.If(test=test, body=body, orelse=orelse):
-                    self.expression(test, local)
-                    local = self.block(body, local) | self.block(orelse, local)
-                case ast.For(target=target, iter=loop, body=body, orelse=[]):
-                    self.block(body, self.loop(target, loop, local, 0))
+                    self._expression(test, local)
+                    local = self._block(body, local) | self._block(orelse, local)
+                case ast.For(target=index, iter=loop, body=body, orelse=[]):
+                    self._block(body, self._loop(index, loop, local, 0))
                 case _:
-                    self.refuse(
-                        statement, "expected `name = ...`, `tensor[...] = ...`, `+=`, `if` or `for`"
-                    )
+                    allowed = "`name = ...`, `tensor[...] = ...`, `+=`, `if` or `for`"
+                    self._refuse(statement, f"expected {allowed}")
         return local
 
-    def loop(self, target: ast.expr, loop: ast.expr, local: set[str], depth: int) -> set[str]:
-        match target, loop:
-            case ast.Name(id=name), ast.Call(func=ast.Name(id=kind), keywords=[]) if (
-                kind in LOOP_FUNCTIONS
-            ):
-                assert isinstance(loop, ast.Call)
-                for argument in loop.args:
-                    self.expression(argument, local, depth + 1)
-                return local | {name}
-        self.refuse(loop, "a loop reads `for NAME in range(...)` or `for NAME in taps(...)`")
+    def _definition(self, target: ast.expr, value: ast.expr, local: set[str]) -> set[str]:
+        """Returns the new names of `a = ...` or `a, b = ...`. Only these may call an operator."""
+        callee = ""
+        parts = [value]
+        if isinstance(value, ast.Call) and isinstance(value.func, ast.Name):
+            callee = value.func.id
+            if self._is_operator(callee) and all(keyword.arg for keyword in value.keywords):
+                self._operator_calls.append(callee)
+                parts = [*value.args, *(keyword.value for keyword in value.keywords)]
+        for part in parts:
+            self._expression(part, local)
+        names = set()
+        for part in target.elts if isinstance(target, ast.Tuple) else [target]:
+            if not isinstance(part, ast.Name):
+                self._refuse(part, "only names can be assigned together")
+            if part.id not in self._vocabulary.names:
+                names.add(part.id)
+            elif not (self._is_operator(callee) and part.id in self._writable):
+                self._refuse(part, f"{part.id!r} is already defined; choose another name")
+        if callee == "zeros":
+            self._writable += names
+        return names
 
-    def expression(self, node: ast.expr, local: set[str], depth: int = 0) -> None:
-        self.operations += 1
+    def _write(self, tensor: str, target: ast.expr, value: ast.expr, local: set[str]) -> None:
+        if tensor not in self._writable:
+            advice = suggest(tensor, self._writable)
+            self._refuse(target, f"{tensor!r} cannot be written here. {advice}")
+        self._expression(target, local)
+        self._expression(value, local)
+
+    def _loop(self, index: ast.expr, loop: ast.expr, local: set[str], depth: int) -> set[str]:
+        """Returns the local names inside it."""
+        match loop:
+            case ast.Call(ast.Name(kind), arguments, []) if kind in LOOP_FUNCTIONS:
+                if isinstance(index, ast.Name):
+                    for argument in arguments:
+                        self._expression(argument, local, depth + 1)
+                    return local | {index.id}
+        self._refuse(loop, "a loop reads `for NAME in range(...)` or `for NAME in taps(...)`")
+
+    def _expression(self, node: ast.expr, local: set[str], depth: int = 0) -> None:
+        self._operations += 1
         if depth > MAX_FORMULA_DEPTH:
-            self.refuse(node, f"a formula may nest at most {MAX_FORMULA_DEPTH} deep")
-        if self.operations > MAX_OPERATIONS:
-            self.refuse(
-                node,
-                f"a formula may take at most {MAX_OPERATIONS:,} operations, counting its helpers'",
-            )
+            self._refuse(node, f"a formula may nest at most {MAX_FORMULA_DEPTH} deep")
+        if self._operations > MAX_OPERATIONS:
+            limit = f"at most {MAX_OPERATIONS:,} operations, counting its helpers'"
+            self._refuse(node, f"a formula may take {limit}")
+        children: list[ast.expr] = []
         match node:
             case ast.Constant(value=int() | float() | str()):
-                return
+                pass
             case ast.Compare(comparators=[ast.Constant(value=None)]):
-                self.refuse(
-                    node,
-                    "there is no None here; to ask whether a tensor is present, write given(NAME)",
-                )
-            case ast.Name(id=name):
-                if name not in local:
-                    if name not in self.names:
-                        self.refuse(
-                            node,
-                            f"unknown name {name!r}. {suggest(name, [*self.names, *sorted(local)])}",
-                        )
-                    self.uses.add(name)
-                return
-            case ast.Call(
-                func=ast.Name(id="sum"),
-                args=[ast.GeneratorExp(elt=term, generators=[loop])],
-                keywords=[],
-            ) if not loop.ifs:
-                local, children = self.loop(loop.target, loop.iter, local, depth), [term]
-            case ast.Call(func=ast.Name(id=name), args=children, keywords=keywords):
-                if name not in self.functions and name.removesuffix(BACKWARD) in self.operators:
-                    self.refuse(
-                        node,
-                        f"an operator's result needs a name of its own: `result = {name}(...)`",
-                    )
-                if name not in self.functions:
-                    advice = suggest(name, [*sorted(self.functions), *self.operators])
-                    self.refuse(node, f"unknown function {name!r}. {advice}")
-                if keywords:
-                    self.refuse(node, f"{name}() takes no keywords")
-                self.calls.add(name)
-                self.operations += self.functions[name]
+                advice = "to ask whether a tensor is present, write given(NAME)"
+                self._refuse(node, f"there is no None here; {advice}")
+            case ast.Name():
+                self._name(node, local)
+            case ast.Call(ast.Name("sum"), [ast.GeneratorExp(term, [loop])], []) if not loop.ifs:
+                local = self._loop(loop.target, loop.iter, local, depth)
+                children = [term]
+            case ast.Call(func=ast.Name(id=name)):
+                self._call(node, name)
+                children = node.args
             case ast.Attribute(value=inner, attr="shape") | ast.Starred(value=inner):
                 children = [inner]
             case _:
-                parts = [
-                    part
-                    for part in ast.iter_child_nodes(node)
-                    if not isinstance(part, ast.expr_context)
-                ]
-                children = [part for part in parts if isinstance(part, ast.expr)]
-                if not isinstance(node, _COMPOUNDS) or not all(
-                    isinstance(p, (ast.expr, *_OPERATORS)) for p in parts
-                ):
-                    written = ast.get_source_segment(self.text, node) or ""
-                    self.refuse(node, f"`{written[:80]}` is not part of the formula language")
+                children = self._operands(node)
         for child in children:
-            self.expression(child, local, depth + 1)
+            self._expression(child, local, depth + 1)
+
+    def _name(self, node: ast.Name, local: set[str]) -> None:
+        if node.id in local:
+            return
+        if node.id not in self._vocabulary.names:
+            advice = suggest(node.id, [*self._vocabulary.names, *sorted(local)])
+            self._refuse(node, f"unknown name {node.id!r}. {advice}")
+        self._uses.add(node.id)
+
+    def _call(self, node: ast.Call, name: str) -> None:
+        functions = self._vocabulary.functions
+        if self._is_operator(name):
+            example = f"`result = {name}(...)`"
+            self._refuse(node, f"an operator's result needs a name of its own: {example}")
+        if name not in functions:
+            advice = suggest(name, [*sorted(functions), *self._vocabulary.operators])
+            self._refuse(node, f"unknown function {name!r}. {advice}")
+        if node.keywords:
+            self._refuse(node, f"{name}() takes no keywords")
+        self._calls.add(name)
+        self._operations += functions[name]
+
+    def _operands(self, node: ast.expr) -> list[ast.expr]:
+        parts = list(ast.iter_child_nodes(node))
+        allowed = (ast.expr, ast.expr_context, *_OPERATORS)
+        if not (isinstance(node, _COMPOUNDS) and all(isinstance(part, allowed) for part in parts)):
+            written = ast.get_source_segment(self._text, node) or ""
+            self._refuse(node, f"`{written[:_LONGEST_QUOTE]}` is not part of the formula language")
+        return [part for part in parts if isinstance(part, ast.expr)]

@@ -54,7 +54,10 @@ def _read(paths: Iterable[Path], base: Catalog) -> dict[str, Operator]:
 def _check_calls(operator: Operator, callers: list[Operator]) -> None:
     if operator in callers or len(callers) > MAX_CALL_DEPTH:
         chain = " calls ".join(link.name for link in (*callers, operator))
-        problem = f"{chain}; operators may call each other at most {MAX_CALL_DEPTH} deep, and not in a circle"
+        problem = (
+            f"{chain}; operators may call each other at most {MAX_CALL_DEPTH} deep, "
+            f"and not in a circle"
+        )
         raise callers[0].family.file.error(("forward",), problem)
     for callee in operator.callees(operator.family.forward, *operator.family.gradients.values()):
         _check_calls(callee, [*callers, operator])
@@ -72,7 +75,10 @@ def read_operators(*paths: Path) -> dict[str, Operator]:
 
 
 def select(catalog: Catalog, names: Iterable[str]) -> list[Operator]:
-    """The operators with these names. A family's name, such as the one without `2d`, selects every rank."""
+    """The operators with these names.
+
+    A family's name, such as the one without `2d`, selects every rank.
+    """
     chosen: dict[str, Operator] = {}
     for name in listed_names(names):
         matches = {

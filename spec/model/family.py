@@ -35,7 +35,8 @@ def _parse_helpers(
     file: YamlFile, keys: tuple[str, ...], texts: Mapping[str, str], earlier: Mapping[str, Helper]
 ) -> dict[str, Helper]:
     """A helper may call only those before it, so none can recurse."""
-    helpers, functions = dict(earlier), _costs(earlier) | _PROGRAM_FUNCTIONS | _DRAW_FUNCTIONS
+    helpers = dict(earlier)
+    functions = _costs(earlier) | _PROGRAM_FUNCTIONS | _DRAW_FUNCTIONS
     for heading, text in texts.items():
         match = re.fullmatch(r"(\w+)\(([\w, ]*)\)", heading)
         if not match:
@@ -48,7 +49,8 @@ def _parse_helpers(
         body = parse_expression(
             text, file.place(*keys, heading), Vocabulary((*parameters, "pi"), functions)
         )
-        helpers[match[1]], functions[match[1]] = Helper(parameters, body), body.operations
+        helpers[match[1]] = Helper(parameters, body)
+        functions[match[1]] = body.operations
     return helpers
 
 
@@ -60,7 +62,8 @@ def _shared_helpers() -> dict[str, Helper]:
 
 class Family:
     def __init__(self, file: YamlFile, spec: SpecFile, operators: Collection[str]) -> None:
-        self.file, self.spec = file, spec
+        self.file = file
+        self.spec = spec
         self.helpers = _parse_helpers(file, ("helpers",), spec.helpers, _shared_helpers())
         self.evaluator = Evaluator(self.helpers)
         self.functions = _costs(self.helpers)
@@ -105,7 +108,9 @@ class Family:
         return parse_expression(text, self.file.place(*keys), Vocabulary(names, self.functions))
 
     def _parse_programs(self, given: Vocabulary, operators: Collection[str]) -> None:
-        spec, place, incoming = self.spec, self.file.place, f"d{self.differentiated}"
+        spec = self.spec
+        place = self.file.place
+        incoming = f"d{self.differentiated}"
         self.data_rules = {
             name: parse_program(text, place("data_rules", name), given, ends_in_condition=True)
             for name, text in spec.data_rules.items()
@@ -151,7 +156,8 @@ class Family:
         return {name: helper for name, helper in self.helpers.items() if name in called}
 
     def may_repeat_rows(self, name: str) -> bool:
-        """Repeating a tensor's first row could break a rule that its draw formula took care to keep."""
+        """Repeating a tensor's first row could break a rule that its draw formula took care to
+        keep."""
         return not (name in self.draws and self.data_rules)
 
     def shape_pattern(self, name: str) -> list[ast.expr]:
@@ -170,7 +176,8 @@ class Family:
                 )
 
     def _check_declarations(self) -> None:
-        spec, error = self.spec, self.file.error
+        spec = self.spec
+        error = self.file.error
         seen = dict.fromkeys((*_RESERVED, "grad", "dtype", *keyword.kwlist), "reserved names")
         seen |= {f"d{name}": "gradients" for name in (*spec.gradients, self.differentiated)}
         for section in ("dimensions", "inputs", "attributes", "sizes", "outputs", "indices"):

@@ -9,7 +9,8 @@ from convspec.spec.model.yaml_file import Model
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=64)]
 Rank = Annotated[int, Field(ge=1, le=3)]
 Role = Literal["batch", "channels", "kernel", "size"]
-"""Cases modelled on real networks keep channels and kernels. A batch may be empty, though it is not drawn so."""
+"""Cases modelled on real networks keep channels and kernels. A batch may be empty, though it is not
+drawn so."""
 
 _FEW = Field(max_length=32)
 _SOME = Field(min_length=1, max_length=16)
@@ -30,9 +31,11 @@ class Input(Model):
     default: FiniteFloat = 0
     """What each element of an optional tensor reads as when it is absent."""
     draw: str | None = None
-    """Statements that fill the tensor with valid, telling values. Without them it holds plain data."""
+    """Statements that fill the tensor with valid, telling values. Without them it holds plain
+    data."""
     ordinal: bool = False
-    """Its elements are only compared and copied, so any magnitude is safe, and infinities have a defined result."""
+    """Its elements are only compared and copied, so any magnitude is safe, and infinities have a
+    defined result."""
 
 
 class Output(Model):
@@ -71,7 +74,8 @@ class Law(Model):
     when: str = ""
     """A condition that the cases must meet."""
     formula: str
-    """Statements that may call operators, ending in a condition that must hold to within rounding."""
+    """Statements that may call operators, ending in a condition that must hold to within
+    rounding."""
 
 
 class Workload(Model):
@@ -82,7 +86,8 @@ class Workload(Model):
     given: list[str] = []
     """The optional tensors that are present."""
     within: dict[str, FiniteFloat] = {}
-    """For timing, these tensors are uniform between minus and plus this value, whatever their `draw` says."""
+    """For timing, these tensors are uniform between minus and plus this value, whatever their
+    `draw` says."""
 
 
 class Figure(Model):

@@ -81,7 +81,7 @@ class Precision:
         return self.stored_as in ("float16", "bfloat16")
 
     def lowered(self, parts: Iterable[str]) -> "Precision":
-        """With these parts in the type itself too. Wider types hold their own sums and positions."""
+        """With these parts in the type too. Wider types already hold their sums and positions."""
         lowered = (part for part in parts if self.is_16_bit or part == TRANSFORMS)
         return replace(self, low=self.low.union(lowered))
 

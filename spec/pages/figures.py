@@ -1,14 +1,19 @@
-"""Draws a trace as an animated SVG: the input below, the output above, and one output element at a time."""
+"""Draws a trace as an animated SVG: the input below, the output above, and one output element at a
+time."""
 
 from collections.abc import Iterable, Iterator
 from html import escape
 
 import numpy as np
 
-from convspec.spec.pages.tracing import Cell, Point, Trace
+from convspec.spec.pages.tracing import Cell, Position, Trace
 from convspec.spec.text import one_line
 
-_WIDTH, _DEPTH, _SLANT, _GAP, _MARGIN = 30, 19, 9, 34, 6
+_WIDTH = 30
+_DEPTH = 19
+_SLANT = 9
+_GAP = 34
+_MARGIN = 6
 _MOST_FRAMES = 36
 _FRAME_SECONDS = 0.9
 # Mid tones on no background, to suit light and dark pages.
@@ -24,7 +29,7 @@ Box = tuple[float, float, float, float]
 """Top, left, bottom and right, with pixel centres at whole numbers."""
 
 
-def _hull(points: Iterable[Point], margins: Point = (0.5, 0.5)) -> Box:
+def _hull(points: Iterable[Position], margins: Position = (0.5, 0.5)) -> Box:
     rows, columns = zip(*points)
     return (
         min(rows) - margins[0],
@@ -42,16 +47,17 @@ class _Plane:
     """A slanted plane, centred on x = 0, whose far edge lies at `top`."""
 
     def __init__(self, extent: Box, top: float) -> None:
-        self._extent, self._top = extent, top
+        self._extent = extent
+        self._top = top
         self.bottom = top + (extent[2] - extent[0]) * _DEPTH
         self.width = (extent[3] - extent[1]) * _WIDTH + (extent[2] - extent[0]) * _SLANT
 
-    def at(self, row: float, column: float) -> Point:
+    def at(self, row: float, column: float) -> Position:
         top, left, bottom, _ = self._extent
         x = (column - left) * _WIDTH + (bottom - row) * _SLANT - self.width / 2
         return round(float(x), 1), round(float(self._top + (row - top) * _DEPTH), 1)
 
-    def corners(self, box: Box) -> list[Point]:
+    def corners(self, box: Box) -> list[Position]:
         return [self.at(box[row], box[column]) for row, column in ((0, 1), (0, 3), (2, 3), (2, 1))]
 
     def boxes(self, boxes: Iterable[Box], style: str, opacity: float | None = None) -> str:
@@ -61,10 +67,10 @@ class _Plane:
         shade = f' fill-opacity="{opacity:.2f}"' if opacity else ""
         return f'<path class="{style}"{shade} d="{outline}"/>' if outline else ""
 
-    def cells(self, cells: Iterable[Point], style: str, opacity: float | None = None) -> str:
+    def cells(self, cells: Iterable[Position], style: str, opacity: float | None = None) -> str:
         return self.boxes((_hull([cell]) for cell in sorted(cells)), style, opacity)
 
-    def dots(self, points: Iterable[Point], style: str, radius: float) -> str:
+    def dots(self, points: Iterable[Position], style: str, radius: float) -> str:
         places = (self.at(*point) for point in sorted(points))
         return "".join(
             f'<circle class="{style}" cx="{x:g}" cy="{y:g}" r="{radius}"/>' for x, y in places
@@ -76,7 +82,8 @@ def _read_cells(trace: Trace, cell: Cell) -> list[Cell]:
 
 
 def _bin(trace: Trace, cell: Cell) -> Box | None:
-    """Around an output element's samples, with half their spacing to spare, or else around its pixels."""
+    """Around an output element's samples, with half their spacing to spare, or else around its
+    pixels."""
     if points := trace.points.get(cell):
         spacing = [np.diff(sorted(set(axis))).min(initial=np.inf) for axis in zip(*points)]
         return _hull(points, (min(spacing[0], 2) / 2, min(spacing[1], 2) / 2))
@@ -84,17 +91,16 @@ def _bin(trace: Trace, cell: Cell) -> Box | None:
 
 
 def _frame(trace: Trace, cell: Cell, below: _Plane, above: _Plane, has_bins: bool) -> Iterator[str]:
-    read, outside, points = (
-        _read_cells(trace, cell),
-        trace.outside.get(cell, set()),
-        trace.points.get(cell, set()),
-    )
+    read = _read_cells(trace, cell)
+    outside = trace.outside.get(cell, set())
+    points = trace.points.get(cell, set())
     for source in read:
         yield below.cells(
             [source], "read", 0.2 + 0.65 * trace.weights[cell][source] / trace.weights[cell].max()
         )
     yield below.cells(outside, "pad-read")
-    target, rays = _hull([cell]), list[tuple[Point, Point]]()
+    target = _hull([cell])
+    rays = list[tuple[Position, Position]]()
     if points and not has_bins:
         rays = [(below.at(*point), above.at(*cell)) for point in sorted(points)]
     elif (
@@ -107,9 +113,10 @@ def _frame(trace: Trace, cell: Cell, below: _Plane, above: _Plane, has_bins: boo
 
 
 def as_svg(trace: Trace, title: str, has_bins: bool) -> str:
-    inputs, outputs = _cells(trace.input_size), _cells(trace.output_size)
+    inputs = _cells(trace.input_size)
+    outputs = _cells(trace.output_size)
     padding, points = (
-        set[Point]().union(*found.values()) for found in (trace.outside, trace.points)
+        set[Position]().union(*found.values()) for found in (trace.outside, trace.points)
     )
     bins = [box for cell in outputs if has_bins and (box := _bin(trace, cell))]
     above = _Plane(_hull(outputs), 0)
@@ -129,12 +136,11 @@ def as_svg(trace: Trace, title: str, has_bins: bool) -> str:
     motion = (
         "@media (prefers-reduced-motion:no-preference){"
         f".frame{{animation:turn {len(frames) * _FRAME_SECONDS:.1f}s step-end infinite}}}}"
-        f"@keyframes turn{{0%{{visibility:visible}}{100 / len(frames):.3f}%,100%{{visibility:hidden}}}}"
+        f"@keyframes "
+        f"turn{{0%{{visibility:visible}}{100 / len(frames):.3f}%,100%{{visibility:hidden}}}}"
     )
-    width, height = (
-        round(max(above.width, below.width) + 2 * _MARGIN),
-        round(below.bottom + 2 * _MARGIN),
-    )
+    width = round(max(above.width, below.width) + 2 * _MARGIN)
+    height = round(below.bottom + 2 * _MARGIN)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" width="{width}" height="{height}" '
         f'viewBox="{-width / 2:g} {-_MARGIN} {width} {height}">',

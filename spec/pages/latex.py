@@ -74,7 +74,8 @@ def _typeset(node: ast.expr) -> tuple[str, int]:
             symbol, level = _OPERATIONS[type(op)]
             is_associative = isinstance(op, ast.Add)
             return (
-                f"{_at_least(level, left)} {symbol} {_at_least(level + (not is_associative), right)}",
+                f"{_at_least(level, left)} {symbol} "
+                f"{_at_least(level + (not is_associative), right)}",
                 level,
             )
         case ast.UnaryOp(ast.Not(), operand):
@@ -124,7 +125,8 @@ def _atom(node: ast.expr) -> str:
 
 
 def _keyword(keyword: ast.keyword) -> str:
-    name, value = _name(str(keyword.arg)), typeset(keyword.value)
+    name = _name(str(keyword.arg))
+    value = typeset(keyword.value)
     return name if name == value else f"{name} = {value}"
 
 
@@ -178,7 +180,10 @@ class Programs:
                 case ast.Assign([target], value):
                     if isinstance(target, ast.Name):
                         self._indices_behind[target.id] = self._indices(value)
-                    yield f"{indent}{_listed(getattr(target, 'elts', [target]))} = {self._reduced(target, value)}"
+                    yield (
+                        f"{indent}{_listed(getattr(target, 'elts', [target]))} = "
+                        f"{self._reduced(target, value)}"
+                    )
                 case ast.AugAssign(target, _, value):
                     summed = self._subscript(self._indices(value) - self._indices(target, *outer))
                     terms = (
@@ -200,7 +205,10 @@ class Programs:
     def _reduced(self, target: ast.expr, value: ast.expr) -> str:
         match target, value:
             case ast.Subscript(), ast.Call(ast.Name("max"), [term]):
-                return rf"\max{self._subscript(self._indices(term) - self._indices(target))} {_at_least(_ATOM, term)}"
+                return (
+                    rf"\max{self._subscript(self._indices(term) - self._indices(target))} "
+                    rf"{_at_least(_ATOM, term)}"
+                )
         return typeset(value)
 
     def _subscript(self, indices: set[str]) -> str:

@@ -22,15 +22,17 @@ _NOTATION = """\
 - Indices start at 0. A statement holds for all values of the indices that it uses.
 - Results start at zero. `+=` adds, so terms that reach the same element are summed.
 - Reading outside a tensor gives 0, and writing outside one does nothing. Division by zero gives 0.
-- Sizes and attributes with one value for each spatial axis are computed axis by axis. In a subscript, a bold name, or
-  an expression after a star, stands for all its axes in turn. `axis` is (0, 1, ...), and `rank` counts them.
+- Sizes and attributes with one value for each spatial axis are computed axis by axis. In a
+  subscript, a bold name, or an expression after a star, stands for all its axes in turn. `axis` is
+  (0, 1, ...), and `rank` counts them.
 - `prod` and `sum` combine the axes. `others(v)` gives each axis the product over the other axes.
-- `taps(u, reach)` are the whole numbers within `reach` (1) of the position u. `coordinate(u, L)` is u itself.
+- `taps(u, reach)` are the whole numbers within `reach` (1) of the position u. `coordinate(u, L)` is
+  u itself.
 - `inside(t, L)` says whether t lies within the size L, and `flat(t, L)` is its row-major number.
 - `step(z)` is 1 above 0 and 0 below. At 0, anything between the two sides conforms.
 - `share(e)` divides e among equal maxima, in any proportions.
-- In the figures, the input lies below and the output above. Darker pixels weigh more, padding is dashed, and orange
-  marks sample points and bins.
+- In the figures, the input lies below and the output above. Darker pixels weigh more, padding is
+  dashed, and orange marks sample points and bins.
 """
 MARK = "<!-- Written by convspec docs; edit the spec instead. -->"
 _FIGURE_SIZES = {"size": (5, 4, 6), "kernel": (3, 2, 2)}
@@ -89,7 +91,8 @@ def _default_figures(operator: Operator) -> Iterator[Figure]:
 
 
 def _figures(operators: Sequence[Operator]) -> Iterator[tuple[str, tuple[str, str]]]:
-    spec, file = operators[0].spec, operators[0].family.file
+    spec = operators[0].spec
+    file = operators[0].family.file
     for number, figure in enumerate(spec.figures or _default_figures(_usual(operators))):
         try:
             svg = as_svg(trace(_usual(operators, figure.rank), figure), figure.about, figure.bins)
@@ -140,7 +143,8 @@ def _tensor_row(name: str, tensor: Input | Output) -> list[str]:
 
 
 def _page(operators: Sequence[Operator], captions: dict[str, str]) -> Iterator[str]:
-    spec, usual = operators[0].spec, _usual(operators)
+    spec = operators[0].spec
+    usual = _usual(operators)
     yield from (f"# {spec.name}", markdown_text(spec.about))
     signature = " / ".join(operator.name for operator in operators) + usual.signature.removeprefix(
         usual.name
@@ -204,7 +208,8 @@ def _arguments(operator: Operator) -> Iterator[str]:
 
 
 def _formulas(operator: Operator) -> Iterator[str]:
-    family, programs = operator.family, latex.Programs(operator.spec.indices)
+    family = operator.family
+    programs = latex.Programs(operator.spec.indices)
     sizes = [latex.definition(name, size.expression) for name, size in family.sizes.items()]
     rules = [
         line

@@ -56,7 +56,8 @@ def _heading(name: str, positional: Sequence[str], keywords: Sequence[str]) -> s
 
 
 def starter_functions(operator: Operator, with_backward: bool = True) -> str:
-    spec, rank = operator.spec, operator.rank
+    spec = operator.spec
+    rank = operator.rank
     facts = [spec.about, *(_tensor(name, tensor, rank) for name, tensor in spec.inputs.items())]
     facts += [
         f"{name}: {attribute_type(attribute, rank)}" for name, attribute in spec.attributes.items()
@@ -94,7 +95,8 @@ def starter_file(operators: Sequence[Operator], arrays: str) -> str:
     header = [
         '"""A convspec backend.',
         "",
-        "Delete any keyword that your kernel lacks, and it stays at its default. Inputs may be strided views.",
+        "Delete any keyword that your kernel lacks, and it stays at its default. "
+        "Inputs may be strided views.",
         *(["Gradients come from autodiff, unless you define <operator>_backward."] * has_autodiff),
         '"""',
         "",
@@ -102,7 +104,8 @@ def starter_file(operators: Sequence[Operator], arrays: str) -> str:
         "",
         f'ARRAYS = "{arrays}"',
         'DTYPES = ["float32"]  # and any of float64, tf32, float16, bfloat16',
-        f'SUPPORTS = {{}}  # for a restricted kernel, as in {{"{operators[0].name}": "{_condition(operators[0])}"}}',
+        f"SUPPORTS = {{}}  # for a restricted kernel, "
+        f'as in {{"{operators[0].name}": "{_condition(operators[0])}"}}',
     ]
     return "\n\n".join(
         ["\n".join(header) + "\n", *(starter_functions(op, not has_autodiff) for op in operators)]

@@ -22,7 +22,7 @@ from convspec.spec.numerics.shapes import Shape, shape_of
 from convspec.spec.numerics.tensor import Tensor
 
 Cell = tuple[int, int]
-Point = tuple[float, float]
+Position = tuple[float, float]
 
 # More cells than this cannot be told apart in a figure.
 _LONGEST_SIDE = 16
@@ -36,9 +36,9 @@ class Trace:
     output_size: Cell
     weights: Array
     """By output cell and input cell: how much the output moves with the input."""
-    outside: dict[Cell, set[Point]] = field(default_factory=dict)
+    outside: dict[Cell, set[Position]] = field(default_factory=dict)
     """By output cell: the positions beyond the input that it reads, which are padding."""
-    points: dict[Cell, set[Point]] = field(default_factory=dict)
+    points: dict[Cell, set[Position]] = field(default_factory=dict)
     """By output cell: where it samples."""
 
 

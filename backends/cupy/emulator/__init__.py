@@ -37,7 +37,8 @@ class Emulator(Device):
         blocks: int,
         arguments: Sequence[TensorArgument | Array],
     ) -> None:
-        """Runs twice: threads in order with arrays that end at a guard, then reversed with arrays that start at one."""
+        """Runs twice: threads in order with arrays that end at a guard, then reversed with arrays
+        that start at one."""
         tensors = {
             n: a
             for n, a in enumerate(arguments)

@@ -19,7 +19,8 @@ _FLAGS = (
     # No index may be narrowed by accident, which keeps indexing right past 2^31 elements.
     "-Werror=conversion",
     "-Wno-sign-conversion",
-    # Traps on overrunning a shared array, a misaligned vector and overflow, with no runtime library to load.
+    # Traps on overrunning a shared array, a misaligned vector and overflow, with no runtime library
+    # to load.
     "-fsanitize=bounds,alignment,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow",
     "-fsanitize-undefined-trap-on-error",
 )

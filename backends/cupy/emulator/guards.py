@@ -1,4 +1,5 @@
-"""Copies of arrays that touch unmapped memory, so that the first access out of bounds is a segmentation fault."""
+"""Copies of arrays that touch unmapped memory, so that the first access out of bounds is a
+segmentation fault."""
 
 import ctypes
 import mmap
@@ -8,7 +9,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from convspec.spec.numerics.precision import Array
 
-# Address space only. It is wide so that an access a whole row or plane out of bounds still lands in it.
+# Address space only. It is wide so that an access a whole row or plane out of bounds still lands in
+# it.
 _GUARD_BYTES = 2**28
 _SMALLEST_ARENA = 2**16
 
@@ -26,7 +28,10 @@ def _new_arena(size: int) -> Array:
 
 
 def guarded_copy(array: Array, slot: int, at_start: bool) -> Array:
-    """A copy with the same strides, valid until the next call with this slot and end. Its gaps hold NaN."""
+    """A copy with the same strides, valid until the next call with this slot and end.
+
+    Its gaps hold NaN.
+    """
     low, high = byte_bounds(array) if array.size else (0, 0)
     size, key = high - low, (slot, at_start)
     if key not in _arenas or _arenas[key].size < size:

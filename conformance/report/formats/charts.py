@@ -9,6 +9,9 @@ from convspec.spec.numerics.precision import PRECISIONS
 
 DECADES = 4
 """The error charts run from this many powers of ten under the bound up to the bound."""
+# An element just over its bound must still show. A wrong value is a million times over in float32.
+_FAINTEST_HEAT = 0.35
+_DECADES_TO_FULL_HEAT = 6
 
 
 class Dot(NamedTuple):
@@ -23,7 +26,8 @@ class Bar(NamedTuple):
 
 
 def _dot(share: float, name: str) -> Dot:
-    return Dot(min(max(1 + log10(max(share, 1e-300)) / DECADES, 0), 1), f"{name}: {share:.2g}")
+    on_the_axis = min(max(share, 10.0**-DECADES), 1)
+    return Dot(1 + log10(on_the_axis) / DECADES, f"{name}: {share:.2g}")
 
 
 def accuracy_strips(report: Report) -> dict[tuple[str, str], list[Dot]]:
@@ -48,7 +52,7 @@ def agreement_strips(report: Report) -> dict[tuple[str, str], list[Dot]]:
 
 
 def throughput_bars(report: Report) -> dict[str, dict[str, list[Bar]]]:
-    """By operator and dtype, then workload and passes: each backend's speed over the fastest one's."""
+    """By operator and dtype, then workload and passes: each speed over the fastest."""
     groups: dict[str, dict[str, list[Timing]]] = defaultdict(lambda: defaultdict(list))
     for timing in report.timings:
         groups[f"{timing.op} {timing.dtype}"][f"{timing.workload}, {timing.passes}"].append(timing)
@@ -64,4 +68,7 @@ def throughput_bars(report: Report) -> dict[str, dict[str, list[Bar]]]:
 
 def heat(excess: float) -> float:
     """An opacity for an error over its bound. What conforms is clear."""
-    return 0 if excess <= 1 else round(0.35 + 0.65 * min(log10(excess) / 6, 1), 2)
+    if excess <= 1:
+        return 0
+    strength = min(log10(excess) / _DECADES_TO_FULL_HEAT, 1)
+    return round(_FAINTEST_HEAT + (1 - _FAINTEST_HEAT) * strength, 2)

@@ -25,13 +25,10 @@ def as_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    found = [
-        (result, finding) for result in report.results for finding in failures.new_findings(result)
-    ]
     names = list(dict.fromkeys(row.backend for row in report.timings))
     return environment.get_template("report.html").render(
         report=report,
-        found=found,
+        found=failures.all_new_findings(report),
         sections=notes_of(report),
         timed_backends=names,
         charts=charts,

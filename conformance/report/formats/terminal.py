@@ -1,7 +1,8 @@
-"""Shows a report in a terminal. Text from backends and specs is never read as markup or control codes."""
+"""Shows a report in a terminal. Users' text is never read as markup or control codes."""
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 
 import rich.table
 from rich import box
@@ -15,11 +16,12 @@ from convspec.conformance.report.tables import Cell, Table
 from convspec.spec.text import printable
 
 _STATUS_STYLES = {"pass": "green", "fail": "bold red", "wrong": "bold red", "known": "yellow"}
+# Wide enough that a table with several backends is not folded.
 _WIDTH_OF_A_LOG = 200
 
 
 class _Console(Console):
-    """A reader that has gone away, or a full disk, changes neither the verdict nor the exit code."""
+    """A closed pipe, or a full disk, changes neither the verdict nor the exit code."""
 
     def _check_buffer(self) -> None:
         try:
@@ -81,26 +83,22 @@ def show_report(console: Console, report: Report) -> None:
 
 
 def _show_failures(console: Console, results: list[Result]) -> None:
-    shown: dict[tuple[str, str], Counter[tuple[str, str | None]]] = defaultdict(Counter)
+    shown: dict[tuple[str, str], Counter[Hashable]] = defaultdict(Counter)
     for result in results:
         # Another dtype's findings are likely the same faults; this one's are distinct.
-        earlier, here = shown[result.backend, result.op], Counter[tuple[str, str | None]]()
+        in_other_dtypes = shown[result.backend, result.op]
+        in_this_dtype: Counter[Hashable] = Counter()
         for finding in failures.new_findings(result):
             say(console, f"\nFAIL {failures.finding_headline(result, finding)}", "bold red")
-            here[key := (finding.kind, finding.tensor)] += 1
-            if here[key] <= earlier[key]:
-                say(
-                    console,
-                    f"  As above, in {finding.count} of {result.cases} cases; --json has this one too.",
-                    "dim",
-                )
-            else:
-                for text, style in (
-                    *failures.explanation(result, finding),
-                    *failures.reproducer(finding),
-                ):
-                    say(console, text, style)
-        earlier |= here
+            kind = (finding.kind, finding.tensor)
+            in_this_dtype[kind] += 1
+            if in_this_dtype[kind] <= in_other_dtypes[kind]:
+                share = f"{finding.count} of {result.cases} cases"
+                say(console, f"  As above, in {share}; --json has this one too.", "dim")
+                continue
+            for line in (*failures.explanation(result, finding), *failures.reproducer(finding)):
+                say(console, line.text, line.style)
+        in_other_dtypes |= in_this_dtype
     if entries := failures.known_failure_entries(results):
         say(console, f"\n{failures.ENTRIES_INTRODUCTION}\n")
         say(console, entries.rstrip(), "cyan")
