@@ -180,6 +180,14 @@ class _Shrinker:
             if not component.variable.is_dimension and step <= 2:
                 # Sizes that had to suit the old value, as channels suit groups, would now grow.
                 yield lowered.without(self._operator.spec.dimensions)
+        # Lowering a kernel alone makes the output larger, so its axis falls as a whole.
+        if gap and component.variable.per_axis:
+            whole_axis = [
+                other
+                for other in self._operator.extents
+                if other.variable.per_axis and other.axis == component.axis
+            ]
+            yield targets.with_sizes(dict.fromkeys([component, *whole_axis], 0))
 
     def _try_numbers(self, name: str, values: Array) -> bool:
         """Also true if the tensor holds these values already."""
