@@ -12,7 +12,9 @@ OUT ?= build/gpu
 check: $(INSTALLED)
 	$(BIN)/convspec check --bench --jobs $(JOBS)
 
+# The tests start hundreds of processes, which would each compile the source if PYTHONDONTWRITEBYTECODE is set.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q spec backends conformance cli
 	$(BIN)/pytest -n $(JOBS) --dist worksteal
 
 lint: $(INSTALLED) links

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -6,6 +7,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from launchers import reused_processes
+
+from convspec import check
+from convspec.conformance.runs.attempts import Attempts
 
 settings.register_profile(
     "seeded",
@@ -17,11 +22,19 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# The tests run side by side, and idle BLAS threads spin on the other tests' cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 PRELUDE = """\
 import os, sys, time
 import numpy as np
 import convspec.backends.numpy as right
 """
+
+
+@pytest.fixture(autouse=True)
+def _with_reused_launchers(monkeypatch):
+    monkeypatch.setattr("convspec.conformance.worker.worker.Processes", reused_processes)
 
 
 @pytest.fixture
@@ -35,6 +48,18 @@ def backend(tmp_path):
         return str(path)
 
     return write
+
+
+@pytest.fixture
+def exit_code_of():
+    """The exit code of a check without triage, which is slow and cannot change it."""
+
+    def run(*arguments, **options):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Attempts, "investigate", lambda *_: None)
+            return check(*arguments, **options).exit_code
+
+    return run
 
 
 @pytest.fixture

@@ -5,6 +5,12 @@ from convspec.conformance.timing.workloads import workload_data
 from convspec.spec.model.catalog import built_in
 
 
+@pytest.fixture(autouse=True)
+def _with_few_samples(monkeypatch):
+    """These tests are about what gets a figure, and not about how steady it is."""
+    monkeypatch.setattr("convspec.conformance.timing.timer._SAMPLING_SECONDS", 0.01)
+
+
 def test_backends_are_timed_side_by_side(backend):
     slow = backend("""
         def affine_grid2d(theta, **options):
@@ -26,7 +32,8 @@ def test_a_kernel_that_is_wrong_only_at_full_size_gets_no_figure(backend, errors
         def depth_to_space(x, **options):
             return right.depth_to_space(x, **options) + {errors[0]} * (x.size > 5e6)
         def depth_to_space_backward(grad, x, **options):
-            return {{"x": right.depth_to_space_backward(grad, x, **options)["x"] + {errors[1]} * (x.size > 5e6)}}
+            dx = right.depth_to_space_backward(grad, x, **options)["x"]
+            return {{"x": dx + {errors[1]} * (x.size > 5e6)}}
     """)
     report = bench(path, cases=2)
     assert (report.results[0].status, report.exit_code) == ("pass", 1)
@@ -39,7 +46,8 @@ def test_a_kernel_that_is_wrong_only_at_full_size_gets_no_figure(backend, errors
 )
 def test_a_slow_kernel_is_cut_off_and_a_deadlock_fails(backend, seconds, status, code):
     path = backend(
-        f"def depth_to_space(x, **options): return time.sleep({seconds}) or right.depth_to_space(x, **options)"
+        f"def depth_to_space(x, **options): "
+        f"return time.sleep({seconds}) or right.depth_to_space(x, **options)"
     )
     report = check(path, cases=2, timeout=0.5, bench=True)
     assert report.exit_code == code and [(t.status, t.seconds) for t in report.timings] == [

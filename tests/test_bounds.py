@@ -1,4 +1,5 @@
-"""What the spec allows at kinks, ties, jumps and far-away positions, on inputs small enough to work out by hand."""
+"""What the spec allows at kinks, ties, jumps and far-away positions, on inputs small enough to work
+out by hand."""
 
 import numpy as np
 import pytest
@@ -40,7 +41,8 @@ def test_a_kink_admits_exactly_the_slopes_between_its_sides(slope, verdict):
 
 @pytest.mark.parametrize(
     ("shares", "verdict"),
-    [([1, 0, 0], True), ([0, 0, 1], True), ([0.25, 0, 0.75], True), ([1, 0, 1], False), ([0, 0, 0], False),
+    [([1, 0, 0], True), ([0, 0, 1], True), ([0.25, 0, 0.75], True), ([1, 0, 1], False),
+     ([0, 0, 0], False),
      ([2, 0, -1], False), ([0.5, 0.5, 0], False)],
 )  # fmt: skip
 def test_equal_maxima_share_the_gradient(shares, verdict):
@@ -122,7 +124,8 @@ def test_a_tie_behind_an_affine_grid_is_judged_only_if_its_step_is_exact(size, i
 
 @pytest.mark.parametrize(("scale", "is_judged"), [(0.3, False), (0.25, True)])
 def test_a_box_of_no_height_is_judged_only_if_its_corners_scale_exactly(scale, is_judged):
-    # Fused into one operation, 7 * 0.3 - round(7 * 0.3) is not 0, and its ceiling gives one row of samples.
+    # Fused into one operation, 7 * 0.3 - round(7 * 0.3) is not 0, and its ceiling gives one row of
+    # samples.
     options = {"output_size": 1, "spatial_scale": scale, "aligned": True}
     case = make("roi_align", x=np.ones((1, 1, 4, 4)), rois=[[0, 0, 7, 2, 7]], **options)
     assert np.isfinite(case.outputs["y"].bound).all() == is_judged

@@ -82,7 +82,8 @@ def test_large_minimum_sizes_keep_cases_within_memory():
 
 
 def test_long_axes_meet_kernels_that_span_a_chunk_edge():
-    assert all(call.values["K"] > 1 for call in calls("causal_conv1d") if call.values["L"] > 2048)
+    kernels = [call.values["K"] for call in calls("causal_conv1d") if call.values["L"] > 2048]
+    assert len(kernels) >= 2 and min(kernels) > 1
 
 
 def test_unnamed_keywords_stay_at_their_defaults():

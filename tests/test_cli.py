@@ -38,7 +38,8 @@ def test_the_wrong_example_fails_on_one_pixel(cli):
 
 
 def test_nan_stays_valid_json(cli, backend, tmp_path):
-    cli("check", "numpy", backend("def conv1d(x, w): return right.conv1d(x, w) * np.nan"), "--op=conv1d", "--cases=3",
+    cli("check", "numpy", backend("def conv1d(x, w): return right.conv1d(x, w) * np.nan"),
+    "--op=conv1d", "--cases=3",
         "--dtype=float32", "--json=report.json")  # fmt: skip
     report = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
     assert report["results"][1]["findings"][0]["element"]["observed"] == "NaN"
@@ -62,11 +63,12 @@ def test_without_a_backend_the_built_in_ones_run(cli, tmp_path):
     assert all(f"{name} cannot run here" in result.stdout for name in report["unavailable"])
 
 
-def test_a_wrong_kernel_is_not_timed(cli):
-    assert (
-        "GFLOP/s"
-        not in cli("check", EXAMPLES / "grid_sample_wrong.py", "--cases=5", "--bench").stdout
-    )
+def test_a_wrong_kernel_is_not_timed(cli, tmp_path):
+    arguments = "--cases=5", "--dtype=float32", "--bench", "--json=report.json"
+    result = cli("check", EXAMPLES / "grid_sample_wrong.py", *arguments)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (result.returncode, result.stderr) == (1, "") and "GFLOP/s" not in result.stdout
+    assert ([entry["status"] for entry in report["results"]], report["timings"]) == (["fail"], [])
 
 
 def test_list_and_show(cli):
@@ -110,5 +112,8 @@ def test_a_mistake_exits_with_2(cli, arguments, message):
 
 
 def test_the_command_line_imports_nothing_heavy():
-    program = "import sys, convspec.cli.main; print({'numpy', 'pydantic', 'hypothesis'} & set(sys.modules))"
+    program = (
+        "import sys, convspec.cli.main; print({'numpy', 'pydantic', "
+        "'hypothesis'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

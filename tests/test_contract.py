@@ -13,7 +13,8 @@ def only(report):
 def test_named_keywords_are_always_passed(backend):
     path = backend("""
         def conv2d(image, kernel, bias, *, stride, padding_end, tile=8):
-            assert type(stride) is tuple and type(stride[1]) is int and type(padding_end) is tuple and tile == 8
+            assert type(stride) is tuple and type(stride[1]) is int
+            assert type(padding_end) is tuple and tile == 8
             return right.conv2d(image, kernel, bias=bias, stride=stride, padding_end=padding_end)
     """)
     result = only(check(path, cases=40))
@@ -29,7 +30,8 @@ def test_a_misspelt_parameter_is_pointed_out(backend):
 
 def test_kwargs_names_every_keyword(backend):
     path = backend(
-        "def conv1d(x, w, **options): return right.conv1d(x, w, **options | {'padding_mode': 'zeros'})"
+        "def conv1d(x, w, **options): return right.conv1d(x, w, **options | {'padding_mode': "
+        "'zeros'})"
     )
     assert only(check(path, cases=40)).findings[0].case.variables["padding_mode"] != "zeros"
 
@@ -83,8 +85,10 @@ def test_a_named_operator_that_is_missing_gives_no_verdict(backend):
     [
         "def conv1d(x, w): return right.conv1d(x, w)",
         "def max_pool1d(x, kernel_size): return right.max_pool1d(x, kernel_size=kernel_size)[0]",
-        "import torch; ARRAYS = 'torch'\ndef conv1d(x, w): return torch.tensor(right.conv1d(x.numpy(), w.numpy()))",
-        "import jax; ARRAYS = 'jax'\ndef conv1d(x, w): return jax.numpy.array(right.conv1d(np.array(x), np.array(w)))",
+        "import torch; ARRAYS = 'torch'\ndef conv1d(x, w): "
+        "return torch.tensor(right.conv1d(x.numpy(), w.numpy()))",
+        "import jax; ARRAYS = 'jax'\ndef conv1d(x, w): "
+        "return jax.numpy.array(right.conv1d(np.array(x), np.array(w)))",
     ],
     ids=["numpy", "no indices", "torch", "jax"],
 )
@@ -97,7 +101,8 @@ def test_forward_only_passes_unless_gradients_are_promised(backend, source, sett
 def test_an_omitted_gradient_is_reported(backend):
     path = backend("""
         conv1d = right.conv1d
-        def conv1d_backward(grad, x, w, **options): return {"x": right.conv1d_backward(grad, x, w, **options)["x"]}
+        def conv1d_backward(grad, x, w, **options):
+            return {"x": right.conv1d_backward(grad, x, w, **options)["x"]}
     """)
     result = only(check(path, cases=10))
     assert result.status == "pass"
@@ -114,7 +119,10 @@ def test_an_omitted_gradient_is_reported(backend):
 def test_autodiff_counts_an_unconnected_input_as_zero(
     backend, run_script, library, convolve, detach
 ):
-    source = f"import {library}; ARRAYS = {library!r}; DTYPES = ['float64', 'bfloat16']\ndef conv1d(x, w): return "
+    source = (
+        f"import {library}; ARRAYS = {library!r}; DTYPES = ['float64', 'bfloat16']\ndef conv1d(x, "
+        f"w): return "
+    )
     assert check(backend(source + convolve.format("w")), cases=4).ok
     (finding,) = (
         check(backend(source + convolve.format(detach)), cases=4, dtypes="bfloat16")

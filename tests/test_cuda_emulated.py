@@ -23,7 +23,8 @@ PLANT = """
 from convspec.backends.cupy.sources import built_in_kernels, read_kernels
 kernels = built_in_kernels()
 assert {right!r} in kernels[{kernel!r}].source
-kernels[{kernel!r}] = read_kernels(kernels[{kernel!r}].source.replace({right!r}, {wrong!r}))[{kernel!r}]
+planted = kernels[{kernel!r}].source.replace({right!r}, {wrong!r})
+kernels[{kernel!r}] = read_kernels(planted)[{kernel!r}]
 from convspec.backends.cupy.emulated import {op}
 """
 

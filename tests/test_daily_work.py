@@ -50,7 +50,10 @@ def test_every_starter_is_python(arrays):
 
 
 def test_settings_come_from_the_nearest_pyproject_and_options_win(tmp_path, monkeypatch):
-    text = '[tool.convspec]\nBackend = "k/mine.py"\nop = ["conv1d"]\ncases = 7\nknown = "known.yaml"\nstrict = true\n'
+    text = (
+        '[tool.convspec]\nBackend = "k/mine.py"\nop = ["conv1d"]\ncases = 7\nknown = "known.yaml"\n'
+        "strict = true\n"
+    )
     (tmp_path / "pyproject.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     (tmp_path / "k").mkdir()
     monkeypatch.chdir(tmp_path / "k")

@@ -34,16 +34,56 @@ def test_a_mutant_is_caught_unless_it_changes_nothing():
     assert result.failures == [result.changes_a_result]
 
 
-def test_a_default_run_reaches_all_it_aims_at():
-    (result,) = check("numpy", ops="conv2d", dtypes="float32").results
-    assert {
-        "options",
-        "pairs of options",
-        "sizes",
-        "layouts",
-        "limits of rules",
-    } <= result.coverage.keys()
-    assert [goal for reach in result.coverage.values() for goal in reach.missed] == []
+# Written from how convolution kernels break, and not from the planner's goals.
+SITUATIONS = [
+    "groups == C > 1 and O == C",
+    "groups == C > 1 and O > C",
+    "1 < groups < C and max(dilation) > 1",
+    "K == (1, 1) and max(stride) > 1",
+    "K == (3, 3) and stride == (1, 1) and padding == (1, 1) and C >= 16 and O >= 16",
+    "K[0] != K[1] and stride[0] != stride[1]",
+    "K[0] % 2 == 0 and padding != padding_end",
+    "stride[1] > K[1] > 1",
+    "padding[0] >= K[0] > 1",
+    "(H + padding[0] + padding_end[0] - dilation[0] * (K[0] - 1) - 1) % stride[0] > 0",
+    "padding_mode == 'reflect' and padding[1] == W - 1 > 0",
+    "padding_mode == 'circular' and max(dilation) > 1 and min(padding) > 0",
+    "H % 16 > 0 and W % 16 > 0 and min(H, W) > 16",
+    "C % 8 == 0 and O % 8 == 0 and x.strides[1] == 4 and H * W > 1",
+    "C % 4 > 0 and C > 32",
+    "N > 65535",
+    "C * K[0] * K[1] > 4096",
+    "bias is not None and not bias.flags.c_contiguous",
+    "N > 1 and x.strides[0] == 0",
+    "x.flags.c_contiguous and x.ctypes.data % 8 > 0",
+    "(x < 0).all() and x.size > 8",
+]
+
+
+def test_a_default_run_sends_what_breaks_real_kernels(backend, tmp_path):
+    path = backend(f"""
+        unseen = {{text: compile(text, "situation", "eval") for text in {SITUATIONS!r}}}
+        def conv2d(x, w, **options):
+            names = dict(zip("NCHW", x.shape), O=len(w), K=w.shape[2:], x=x, **options)
+            for text in [text for text, code in unseen.items() if eval(code, names)]:
+                del unseen[text]
+                with open({str(tmp_path / "seen")!r}, "a") as file:
+                    print(text, file=file)
+            return right.conv2d(x, w, **options)
+    """)
+    assert check(path).ok
+    assert set(SITUATIONS) - set((tmp_path / "seen").read_text().splitlines()) == set()
+
+
+def test_a_goal_that_no_judged_case_met_is_reported_as_missed(backend):
+    path = backend("""
+        def conv1d(x, w, groups):
+            if groups > 1 or x.shape[1] == 64:
+                raise NotImplementedError
+            return right.conv1d(x, w)
+    """)
+    coverage = check(path).results[0].coverage
+    assert coverage["options"].missed == ["groups != 1"] and "C == 64" in coverage["sizes"].missed
 
 
 def test_a_diagnosis_names_the_condition_and_the_place_and_its_entry_covers_it(
@@ -80,7 +120,8 @@ def test_distinct_faults_are_reported_apart(backend):
 
 def test_rounded_operands_are_named(backend):
     path = backend(
-        "def conv1d(x, w): return right.conv1d(((x.copy().view('i4') + 4096) & -8192).view('f4'), w)"
+        "def conv1d(x, w): return right.conv1d(((x.copy().view('i4') + 4096) & -8192).view('f4'), "
+        "w)"
     )
     assert "TF32" in " ".join(check(path, cases=60).results[0].findings[0].hints)
 
@@ -136,7 +177,8 @@ def test_a_failure_that_does_not_repeat_still_fails(backend, tmp_path):
             "crash",
         ),
         (
-            "def max_pool1d(x, kernel_size): return right.max_pool1d(x.clip(-3.4e38), kernel_size=kernel_size)",
+            "def max_pool1d(x, kernel_size): return right.max_pool1d(x.clip(-3.4e38), "
+            "kernel_size=kernel_size)",
             "value",
         ),
     ],

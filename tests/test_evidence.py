@@ -246,7 +246,8 @@ def test_a_pytest_option_never_runs_nothing(backend, tmp_path):
 def test_gradients_that_the_spec_lacks_are_named(backend, tmp_path):
     (spec := tmp_path / "spec.yaml").write_text(SEGMENTS.replace("START", "start"))
     path = backend(
-        "def segment_heads(x, n): return x[n.cumsum() - n]\ndef segment_heads_backward(grad, x, n): ..."
+        "def segment_heads(x, n): return x[n.cumsum() - n]\ndef segment_heads_backward(grad, x, "
+        "n): ..."
     )
     assert "gradients (the spec has none)" in last_line(check(path, spec=spec, cases=2))
 

@@ -76,7 +76,8 @@ def test_a_rare_failure_is_cleared_only_by_enough_replays(backend, tmp_path):
         log = os.open({str(tmp_path / "calls")!r}, os.O_CREAT | os.O_WRONLY | os.O_APPEND)
         def depth_to_space(x, block_size):
             os.write(log, b".")
-            return right.depth_to_space(x, block_size=block_size) + (os.fstat(log).st_size % 97 == 20)
+            is_wrong = os.fstat(log).st_size % 97 == 20
+            return right.depth_to_space(x, block_size=block_size) + is_wrong
     """))  # fmt: skip
     report = check(path, cases=60)
     finding = only_finding(report)

@@ -32,7 +32,7 @@ TEMPLATE = """
     ],
 )
 def test_trouble_becomes_a_finding(backend, action, kind, message):
-    broken, after = check(backend(TEMPLATE.format(action=action)), cases=20, timeout=2).results
+    broken, after = check(backend(TEMPLATE.format(action=action)), cases=20, timeout=1).results
     (finding,) = broken.findings
     assert (finding.kind, finding.case.tensors["weight"].shape) == (kind, (1, 1, 3))
     assert message in finding.message and "about to fail" in finding.output

@@ -52,8 +52,10 @@ def test_the_rest_of_the_operator_is_still_tested(run):
         "backend: torch",
     ],
 )
-def test_an_entry_excuses_only_what_it_names(run, narrowing):
-    assert run(f"- {{op: conv1d, reason: r, {narrowing}}}").exit_code == 1
+def test_an_entry_excuses_only_what_it_names(backend, exit_code_of, tmp_path, narrowing):
+    (known := tmp_path / "known.yaml").write_text(f"- {{op: conv1d, reason: r, {narrowing}}}")
+    path = backend(WRONG_WHEN_GROUPED.format("(groups > 1)"))
+    assert exit_code_of(path, known=known, cases=40) == 1
 
 
 def test_an_entry_that_no_longer_fails_is_pointed_out(run):
@@ -131,7 +133,8 @@ def test_a_known_crash_does_not_clear_a_stale_cache(with_known_crash):
 def test_gradients_are_judged_behind_a_known_wrong_output(backend, tmp_path):
     (tmp_path / "known.yaml").write_text("- {op: conv1d, tensor: y, reason: r}")
     path = backend(
-        "def conv1d(x, w): return right.conv1d(x, w) + 1\ndef conv1d_backward(g, x, w): return {'x': -x}"
+        "def conv1d(x, w): return right.conv1d(x, w) + 1\ndef conv1d_backward(g, x, w): "
+        "return {'x': -x}"
     )
     findings = check(path, known=tmp_path / "known.yaml", cases=5).results[0].findings
     assert [finding.tensor for finding in findings if finding.known is None] == ["dx"]

@@ -1,4 +1,5 @@
-"""Imprecise is told from wrong: the advice is tested, and a kernel that follows it is still judged."""
+"""Imprecise is told from wrong: the advice is tested, and a kernel that follows it is still
+judged."""
 
 import re
 
@@ -13,14 +14,16 @@ points = np.array({points}, float)
 size = len(points) + 1
 tile = size - {taps} + 1
 def powers(count): return np.vstack([np.vander(points, count, True), np.eye(count)[-1]])
-OUT, TAPS, INTO = (np.float32(m) for m in (powers(tile).T, powers({taps}), np.linalg.inv(powers(size)).T))
+OUT, TAPS, INTO = map(np.float32, (powers(tile).T, powers({taps}), np.linalg.inv(powers(size)).T))
 def conv2d(x, w):
     held, lengths = x.dtype, [length - {taps} + 1 for length in x.shape[2:]]
     x = np.pad(np.float32(x), [(0, 0), (0, 0)] + [(0, -length % tile) for length in lengths])
     tiles = sliding_window_view(x, (size, size), (2, 3))[:, :, ::tile, ::tile]
-    a, b = (np.float32(t.astype(held)) for t in (INTO @ tiles @ INTO.T, TAPS @ np.float32(w) @ TAPS.T))
+    a = np.float32((INTO @ tiles @ INTO.T).astype(held))
+    b = np.float32((TAPS @ np.float32(w) @ TAPS.T).astype(held))
     y = (OUT @ np.einsum("ncijab,ocab->noijab", a, b) @ OUT.T).transpose(0, 1, 2, 4, 3, 5)
-    return y.reshape(*y.shape[:2], tile * y.shape[2], -1)[:, :, : lengths[0], : lengths[1]].astype(held)
+    y = y.reshape(*y.shape[:2], tile * y.shape[2], -1)
+    return y[:, :, : lengths[0], : lengths[1]].astype(held)
 """
 SUMS = """
 SUPPORTS = {"conv1d": "K == 1 and N <= 4 and O <= 4 and L <= 4"}
@@ -30,8 +33,10 @@ POSITIONS = """
 def grid_sample2d(x, grid):
     lengths = np.array(x.shape[:1:-1], np.float32)
     with np.errstate(all="ignore"):
-        pixels = ((grid + grid.dtype.type(1)) * lengths.astype(grid.dtype) - grid.dtype.type(1)) / grid.dtype.type(2)
-        return right.grid_sample2d(np.float32(x), (2 * np.float32(pixels) + 1) / lengths - 1).astype(x.dtype)
+        one = grid.dtype.type(1)
+        pixels = ((grid + one) * lengths.astype(grid.dtype) - one) / (one + one)
+        rounded = (2 * np.float32(pixels) + 1) / lengths - 1
+        return right.grid_sample2d(np.float32(x), rounded).astype(x.dtype)
 """
 IMPRECISE = {
     "sums in float16": ("float16", SUMS, "sums"),
@@ -71,7 +76,10 @@ def test_following_the_advice_gives_a_pass(backend, dtype, source, part):
 
 
 def test_truncated_operands_are_told_to_declare_tf32(backend):
-    source = "def conv1d(x, w): return right.conv1d(*((t.copy().view('i4') & -8192).view('f4') for t in (x, w)))\n"
+    source = (
+        "def conv1d(x, w): return right.conv1d(*((t.copy().view('i4') & -8192).view('f4') for t in "
+        "(x, w)))\n"
+    )
     assert advice(check(backend(source), cases=60)) == {'DTYPES = ["tf32"]'}
     assert check(backend(source + 'DTYPES = ["tf32"]'), cases=60).ok
 
@@ -107,9 +115,9 @@ def test_a_wrong_kernel_gets_no_advice(backend, dtype, body):
         ),
     ],
 )
-def test_a_declaration_does_not_hide_a_bug(backend, part, body):
+def test_a_declaration_does_not_hide_a_bug(backend, exit_code_of, part, body):
     settings = f"DTYPES = ['bfloat16']\nLOW_PRECISION = {{'conv1d': {part!r}}}"
-    assert check(backend(f"{settings}\ndef conv1d(x, w): return {body}")).exit_code == 1
+    assert exit_code_of(backend(f"{settings}\ndef conv1d(x, w): return {body}")) == 1
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -82,22 +83,33 @@ def test_the_files_shown_are_valid(tmp_path):
         assert all(job["steps"] for job in yaml.safe_load(workflow)["jobs"].values())
 
 
-def test_each_fault_prints_what_the_page_says_or_is_fixed():
+def has_the_releases_of(page):
+    names = {
+        "PyTorch": "torch",
+        "torchvision": "torchvision",
+        "ONNX Runtime": "onnxruntime",
+        "JAX": "jax",
+    }
+    text = " ".join(page.split())
+    return all(f"{name} {version(names[name]).partition('+')[0]}" in text for name in names)
+
+
+def test_each_fault_prints_what_the_page_says():
+    page = (ROOT / "docs/faults.md").read_text()
     prelude, *reproducers = (text for _, _, text in blocks("docs/faults.md"))
-    result = subprocess.run(
-        [sys.executable, "-c", prelude + RUN_EACH_FORKED, *reproducers],
-        capture_output=True,
-        text=True,
-    )
+    command = [sys.executable, "-c", prelude + RUN_EACH_FORKED, *reproducers]
+    result = subprocess.run(command, capture_output=True, text=True)
     printed = result.stdout.splitlines()
-    claims = [re.search(r"# (.*); right: (.*)", text).groups() for text in reproducers]
-    assert len(printed) == len(claims), result.stderr
-    print(
-        "right here:",
-        [number for number, claim in enumerate(claims) if printed[number] == claim[1]],
-    )
-    for line, (wrong, right) in zip(printed, claims):
-        # What a stray access does depends on the machine.
-        assert line in (wrong, right) or (
-            wrong in ("varies", "crashes") and line not in ("broken", "raises")
-        )
+    assert len(printed) == len(reproducers), result.stderr
+    for line, code in zip(printed, reproducers):
+        wrong, right = re.search(r"# (.*); right: (.*)", code).groups()
+        section = page[: page.index(code)].rpartition("\n### ")[2]
+        # A later release may have the fix, and a fault in one instruction set shows only there.
+        may_be_right = not has_the_releases_of(page) or "AVX" in section or wrong == "varies"
+        if line == right:
+            assert may_be_right, f"this is right here: {section}"
+        elif wrong in ("varies", "crashes"):
+            # What a stray access does depends on the machine.
+            assert line not in ("broken", "raises"), section
+        else:
+            assert line == wrong, section

@@ -59,7 +59,8 @@ def test_a_wrong_gradient_formula_is_caught(tmp_path, name, right, wrong):
     [
         ("conv2d", "*(k * dilation)] =", "*((K - 1 - k) * dilation)] ="),
         ("conv1d", "= weight[o, c, *k]", "= weight[Co + o, c, *k]"),
-        ("conv_transpose1d", "+= x[n, g*Ci + c, *i] * down", "+= 1.001 * x[n, g*Ci + c, *i] * down"),
+        ("conv_transpose1d", "+= x[n, g*Ci + c, *i] * down",
+         "+= 1.001 * x[n, g*Ci + c, *i] * down"),
         ("conv_transpose2d", "*(K - 1 - k)] =", "*k] ="),
         ("causal_conv1d", "t >= L // 2 or", "t > L // 2 or"),
         ("causal_conv1d", "state=carried", "state=state"),

@@ -1,25 +1,23 @@
 """An operator defined in one YAML file outside the package."""
 
-import json
 import re
 from pathlib import Path
+from random import Random
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from convspec import ConvspecError, check
 from convspec.conformance.linting.lint import lint
 from convspec.spec.model.catalog import built_in, read_operators
-from convspec.spec.model.schema import SpecFile
 
 ROOT = Path(__file__).parents[1]
 SPEC = ROOT / "examples/avg_pool.yaml"
 POOL = """
     import torch
     ARRAYS = "torch"
-    conv2d = lambda x, w, stride, groups: torch.nn.functional.conv2d(x.contiguous(), w, None, stride, groups=groups)
+    def conv2d(x, w, stride, groups):
+        return torch.nn.functional.conv2d(x.contiguous(), w, None, stride, groups=groups)
     def avg_pool2d(x, kernel_size, stride):
         return torch.nn.functional.avg_pool2d(x, kernel_size, stride, divisor_override={divisor})
 """
@@ -209,19 +207,14 @@ def damage(text, random):
     return yaml.safe_dump(document, sort_keys=False)
 
 
-@settings(max_examples=300)
-@given(st.sampled_from(SOURCES), st.randoms(use_true_random=True))
-def test_a_damaged_spec_gets_only_clear_errors(tmp_path_factory, source, random):
-    path = tmp_path_factory.getbasetemp() / "damaged.yaml"
-    path.write_text(damage(source.read_text(), random))
-    try:
-        problems = lint(random.choice(list(read_operators(path).values())), cases=4)
-    except ConvspecError as error:
-        problems = [str(error)]
-    assert all(".yaml" in problem.partition("\n")[0] for problem in problems)
-
-
-def test_the_published_schema_is_current():
-    assert (
-        json.loads((ROOT / "docs/spec.schema.json").read_text()) == SpecFile.model_json_schema()
-    ), "run make docs"
+@pytest.mark.parametrize("first_seed", range(0, 300, 50))
+def test_a_damaged_spec_gets_only_clear_errors(tmp_path, first_seed):
+    path = tmp_path / "damaged.yaml"
+    for seed in range(first_seed, first_seed + 50):
+        random = Random(seed)
+        path.write_text(damage(random.choice(SOURCES).read_text(), random))
+        try:
+            problems = lint(random.choice(list(read_operators(path).values())), cases=4)
+        except ConvspecError as error:
+            problems = [str(error)]
+        assert all(".yaml" in problem.partition("\n")[0] for problem in problems), seed

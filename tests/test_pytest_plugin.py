@@ -98,5 +98,8 @@ def test_benchmarks_run_through_pytest_benchmark(run, tmp_path):
 
 
 def test_it_imports_nothing_until_asked():
-    program = "import sys, convspec.conformance.pytest_plugin; print({'numpy', 'pydantic'} & set(sys.modules))"
+    program = (
+        "import sys, convspec.conformance.pytest_plugin; print({'numpy', "
+        "'pydantic'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

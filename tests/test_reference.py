@@ -57,7 +57,10 @@ def test_a_figure_shows_the_sample_points():
 @pytest.mark.parametrize("words", ["<script>alert(1)</script>", "[a](b) | `c` $x$ \\e[2J"])
 def test_a_users_words_stay_text(tmp_path, words):
     text = (ROOT / "examples/avg_pool.yaml").read_text()
-    figure = f'figures: [{{about: "{words}", values: {{N: 1, C: 1, L: 4, kernel_size: 2}}}}]\nsource: "{words}"\n'
+    figure = (
+        f'figures: [{{about: "{words}", values: {{N: 1, C: 1, L: 4, kernel_size: 2}}}}]\nsource: '
+        f'"{words}"\n'
+    )
     files = pages_of(
         "\n".join(line for line in text.splitlines() if not line.startswith("source"))
         + "\n"

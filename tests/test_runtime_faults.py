@@ -1,7 +1,8 @@
 """An example of each known failure of a built-in backend, with the right value worked out by hand.
 
-Each checks that the spec gives that value and that the entry covers the case. Whether the library still gets it wrong
-depends on the release and the processor, so a fault that does not show here is a skip.
+The spec must give that value. If the library's result is plainly not the spec's, the checker must
+say so, and the entry must cover it. A library may be right in another release or on another
+processor, and only that is a skip.
 """
 
 from contextlib import ExitStack, closing
@@ -26,125 +27,165 @@ KNOWN = {
 ones = np.ones
 PEAK = np.eye(1, 599, 299)[None]
 
-# The start of the entry's reason, the operator, the dtype, the arguments, and one element's name, position and value.
+# The start of the entry's reason, the operator, the dtype, the arguments, and one element's name,
+# position and value.
 TORCH = [
     # Both windows along the width, at -1 and 1, miss the one column: the bias remains.
-    ("oneDNN crashes", "conv2d", "float32", {"x": ones((2, 8, 2, 1)), "weight": ones((3, 8, 1, 1)), "bias": [5, 6, 7],
+    ("oneDNN crashes", "conv2d", "float32", {"x": ones((2, 8, 2, 1)), "weight": ones((3, 8, 1, 1)),
+     "bias": [5, 6, 7],
      "stride": 2, "padding": (0, 1), "dilation": (1, 3)}, "y", 0, 5),
     # Each of the two items has 2 x 4 windows.
-    ("The weight gradient of a strided", "conv2d", "float32", {"x": ones((2, 2, 4, 8)), "weight": ones((1, 2, 1, 1)),
+    ("The weight gradient of a strided", "conv2d", "float32",
+     {"x": ones((2, 2, 4, 8)), "weight": ones((1, 2, 1, 1)),
      "stride": 2}, "dweight", 0, 16),
     # Each of the two items has 4 x 2 inputs.
-    ("A transposed 1x1", "conv_transpose2d", "float32", {"x": ones((2, 1, 4, 2)), "weight": ones((1, 2, 1, 1)),
+    ("A transposed 1x1", "conv_transpose2d", "float32",
+     {"x": ones((2, 1, 4, 2)), "weight": ones((1, 2, 1, 1)),
      "stride": (1, 2), "output_padding": (0, 1)}, "dweight", 0, 16),
     # Position 2^33 + 3 is a whole number of periods (4) past 3, which reflects to pixel 0.
     ("The number of reflections", "grid_sample3d", "float64", {"x": [[[[[1, 2]]]]],
      "grid": [[[[[2.0**33 + 2.5, 0, 0]]]]], "padding_mode": "reflection"}, "y", 0, 1),
     # Both rows of samples lie 32,752 pixels from the image.
-    ("A box's size", "roi_align", "float16", {"x": ones((1, 1, 5, 5)), "rois": [[0, 0, -65504, 0, 65504]],
+    ("A box's size", "roi_align", "float16", {"x": ones((1, 1, 5, 5)), "rois": [[0, 0, -65504, 0,
+     65504]],
      "output_size": 2, "sampling_ratio": 1}, "y", 0, 0),
-    ("Bins stop short", "ps_roi_pool", "float32", {"x": [[[[1, 2], [3, 4]]]], "rois": [[0, 0, 0, 2, 2]],
+    ("Bins stop short", "ps_roi_pool", "float32", {"x": [[[[1, 2], [3, 4]]]],
+     "rois": [[0, 0, 0, 2, 2]],
      "output_size": 1}, "y", 0, 2.5),
     # Each value lands on a pixel of its own, whose gradient is 1.
     ("The backward pass takes", "max_unpool2d", "float32", {"x": ones((1, 2, 2, 2)),
      "indices": np.arange(8).reshape(1, 2, 2, 2), "output_size": 3}, "dx", 0, 1),
     # Only the second input meets the first tap inside the output.
-    ("With AVX-512", "conv_transpose3d", "bfloat16", {"x": ones((1, 16, 2, 1, 1)), "weight": ones((16, 1, 2, 1, 1)),
+    ("With AVX-512", "conv_transpose3d", "bfloat16",
+     {"x": ones((1, 16, 2, 1, 1)), "weight": ones((16, 1, 2, 1, 1)),
      "padding": (1, 0, 0)}, "dweight", 0, 1),
     # Each tap meets 2 x 29 ones.
-    ("The weight gradient of a dilated", "conv2d", "bfloat16", {"x": ones((1, 2, 10, 29)), "weight": ones((2, 1, 5, 1)),
+    ("The weight gradient of a dilated", "conv2d", "bfloat16",
+     {"x": ones((1, 2, 10, 29)), "weight": ones((2, 1, 5, 1)),
      "dilation": (2, 1), "groups": 2}, "dweight", 1, 58),
     # Tap (1, 0, 0) carries input (1, 0, 2) to the one output.
-    ("A 3-D weight", "conv_transpose3d", "bfloat16", {"x": ones((1, 1, 2, 1, 3)), "weight": ones((1, 2, 4, 1, 3)),
+    ("A 3-D weight", "conv_transpose3d", "bfloat16",
+     {"x": ones((1, 1, 2, 1, 3)), "weight": ones((1, 2, 4, 1, 3)),
      "padding": (2, 0, 2)}, "dweight", 3, 1),
     # Each of the two output slices, and of the two inputs, meets one slice of 3 x 3 taps.
-    ("One channel of one", "conv3d", "bfloat16", {"x": ones((1, 1, 1, 3, 3)), "weight": ones((1, 1, 2, 3, 3)),
+    ("One channel of one", "conv3d", "bfloat16", {"x": ones((1, 1, 1, 3, 3)),
+     "weight": ones((1, 1, 2, 3, 3)),
      "padding": (1, 0, 0)}, "y", 0, 9),
     ("The gradient from one", "conv_transpose3d", "bfloat16", {"x": ones((1, 1, 2, 1, 1)),
      "weight": ones((1, 1, 2, 3, 3)), "padding": (1, 0, 0)}, "dx", 0, 9),
     # Beyond the border lies the last pixel.
-    ("The last position", "grid_sample2d", "bfloat16", {"x": ones((1, 1, 1, 260)), "grid": [[[[2, 0]]]],
+    ("The last position", "grid_sample2d", "bfloat16",
+     {"x": ones((1, 1, 1, 260)), "grid": [[[[2, 0]]]],
      "padding_mode": "border"}, "y", 0, 1),
     # The middle pixel meets all 3 x 7 taps.
-    ("The gradient of the second", "decomposed_conv_transpose2d", "float32", {"x": ones((2, 1, 3, 1)),
+    ("The gradient of the second", "decomposed_conv_transpose2d", "float32",
+     {"x": ones((2, 1, 3, 1)),
      "weight_h": ones((1, 1, 3)), "weight_w": ones((1, 1, 7)), "stride": (1, 2)}, "dx", 1, 21),
     # Each window, and each input, meets all 7 taps.
-    ("With one input channel", "conv2d", "float32", {"x": ones((2, 1, 5, 7)), "weight": ones((1, 1, 1, 7)),
+    ("With one input channel", "conv2d", "float32",
+     {"x": ones((2, 1, 5, 7)), "weight": ones((1, 1, 1, 7)),
      "stride": (1, 2)}, "y", 1, 7),
-    ("The input gradient of one", "conv_transpose2d", "float32", {"x": ones((2, 1, 5, 1)), "weight": ones((1, 1, 1, 7)),
+    ("The input gradient of one", "conv_transpose2d", "float32",
+     {"x": ones((2, 1, 5, 1)), "weight": ones((1, 1, 1, 7)),
      "stride": (1, 2)}, "dx", 1, 7),
     # Each window has 2 * 2 * 15 taps.
-    ("oneDNN never", "conv3d", "bfloat16", {"x": ones((1, 2, 2, 2, 47)), "weight": ones((2, 1, 2, 2, 15)), "groups": 2},
+    ("oneDNN never", "conv3d", "bfloat16", {"x": ones((1, 2, 2, 2, 47)),
+     "weight": ones((2, 1, 2, 2, 15)), "groups": 2},
      "y", 0, 60),
     ("On channels-last data, oneDNN", "conv_transpose2d", "float32", {"x": ones((1, 21493, 1, 1)),
      "weight": ones((21493, 1, 3, 1))}, "y", 0, 21493),
-    ("The maximum starts", "roi_pool", "float64", {"x": [[[[-1e40]]]], "rois": np.zeros((1, 5)), "output_size": 1},
+    ("The maximum starts", "roi_pool", "float64", {"x": [[[[-1e40]]]], "rois": np.zeros((1, 5)),
+     "output_size": 1},
      "y", 0, -1e40),
     # 11 * 26 / 22 is 13.
     ("A quotient", "resize1d", "float32", {"x": [[range(26)]], "size": 22, "mode": "nearest",
      "coordinates": "asymmetric"}, "y", 11, 13),
     # The last of 7 bins over 57 pixels ends after pixel 56.
-    ("A quotient", "roi_pool", "float32", {"x": [[[range(64)]]], "rois": [[0, 0, 0, 56, 0]], "output_size": (1, 7)},
+    ("A quotient", "roi_pool", "float32", {"x": [[[range(64)]]], "rois": [[0, 0, 0, 56, 0]],
+     "output_size": (1, 7)},
      "y", 6, 56),
     # Each window is one element.
-    ("On channels-last data, a window", "max_pool3d", "float32", {"x": np.full((1, 2, 2, 1, 1), -np.inf),
+    ("On channels-last data, a window", "max_pool3d", "float32",
+     {"x": np.full((1, 2, 2, 1, 1), -np.inf),
      "kernel_size": 1}, "indices", 1, 1),
     # Far outside the image lie zeros.
-    ("In bfloat16 a position", "grid_sample2d", "bfloat16", {"x": ones((1, 1, 1, 1)), "grid": [[[[2.0**40, 0]]]]},
+    ("In bfloat16 a position", "grid_sample2d", "bfloat16",
+     {"x": ones((1, 1, 1, 1)), "grid": [[[[2.0**40, 0]]]]},
      "y", 0, 0),
     # Each tap meets 29 ones.
-    ("The weight gradient of a dilated", "conv2d", "bfloat16", {"x": ones((1, 2, 7, 29)), "weight": ones((4, 1, 3, 1)),
+    ("The weight gradient of a dilated", "conv2d", "bfloat16",
+     {"x": ones((1, 2, 7, 29)), "weight": ones((4, 1, 3, 1)),
      "dilation": (3, 1), "groups": 2}, "dweight", 2, 29),
 ]  # fmt: skip
 # What PyTorch's LOW_PRECISION stands for.
 IMPRECISE = [
-    ("The batch", "conv2d", "bfloat16", {"x": ones((512, 1, 1, 1)), "weight": ones((1, 1, 1, 1))}, "dweight", 0, 512),
+    ("The batch", "conv2d", "bfloat16", {"x": ones((512, 1, 1, 1)), "weight": ones((1, 1, 1, 1))},
+     "dweight", 0, 512),
     # All 300 windows cover the middle element.
-    ("Overlapping windows", "conv3d", "bfloat16", {"x": ones((1, 1, 1, 1, 599)), "weight": ones((1, 1, 1, 1, 300))},
+    ("Overlapping windows", "conv3d", "bfloat16", {"x": ones((1, 1, 1, 1, 599)),
+     "weight": ones((1, 1, 1, 1, 300))},
      "dx", 299, 300),
-    ("The gradients of repeated", "conv1d", "bfloat16", {"x": ones((1, 1, 1)), "weight": ones((1, 1, 1)),
+    ("The gradients of repeated", "conv1d", "bfloat16",
+     {"x": ones((1, 1, 1)), "weight": ones((1, 1, 1)),
      "padding": 200, "padding_mode": "replicate"}, "dx", 0, 401),
-    ("Overlapping copies", "conv_transpose1d", "bfloat16", {"x": ones((1, 1, 300)), "weight": ones((1, 1, 300))},
+    ("Overlapping copies", "conv_transpose1d", "bfloat16",
+     {"x": ones((1, 1, 300)), "weight": ones((1, 1, 300))},
      "y", 299, 300),
-    ("The gradients of windows", "max_pool1d", "bfloat16", {"x": PEAK, "kernel_size": 300}, "dx", 299, 300),
+    ("The gradients of windows", "max_pool1d", "bfloat16", {"x": PEAK, "kernel_size": 300}, "dx",
+     299, 300),
     # Column 5 of 12 has its centre at 11/12 - 1.
-    ("Pixel centres", "affine_grid2d", "bfloat16", {"theta": [[[1, 0, 0], [0, 0, 0]]], "size": (2, 12)},
+    ("Pixel centres", "affine_grid2d", "bfloat16",
+     {"theta": [[[1, 0, 0], [0, 0, 0]]], "size": (2, 12)},
      "grid", 10, -1 / 12),
     # Position 191.5 of 256 pixels that alternate between 0 and 1.
-    ("Sampling positions", "grid_sample2d", "bfloat16", {"x": [[[[0, 1] * 128]]], "grid": [[[[0.5, 0]]]]}, "y", 0, 0.5),
-    ("Sampling positions", "roi_align", "float16", {"x": ones((1, 1, 64, 64)), "rois": [[0, 0, 0, 64, 64]],
+    ("Sampling positions", "grid_sample2d", "bfloat16",
+     {"x": [[[[0, 1] * 128]]], "grid": [[[[0.5, 0]]]]}, "y", 0, 0.5),
+    ("Sampling positions", "roi_align", "float16",
+     {"x": ones((1, 1, 64, 64)), "rois": [[0, 0, 0, 64, 64]],
      "output_size": 1}, "y", 0, 1),
     # Output 21 of 29 reads position 21.5 * 2/29 - 0.5 = 57/58.
-    ("Interpolation weights", "resize1d", "bfloat16", {"x": [[[1, 0]]], "size": 29}, "y", 21, 1 / 58),
+    ("Interpolation weights", "resize1d", "bfloat16", {"x": [[[1, 0]]], "size": 29}, "y", 21,
+     1 / 58),
     # Every box is the one pixel.
-    ("Bin edges", "roi_pool", "float16", {"x": ones((1, 1, 1, 1)), "rois": np.zeros((2100, 5)), "output_size": 1},
+    ("Bin edges", "roi_pool", "float16", {"x": ones((1, 1, 1, 1)), "rois": np.zeros((2100, 5)),
+     "output_size": 1},
      "dx", 0, 2100),
 ]  # fmt: skip
 ONNX_RUNTIME = [
-    ("A far-away position", "grid_sample2d", "float32", {"x": [[[[1, 2, 3, 4]]]], "grid": [[[[2.0**23, 0]]]],
+    ("A far-away position", "grid_sample2d", "float32",
+     {"x": [[[[1, 2, 3, 4]]]], "grid": [[[[2.0**23, 0]]]],
      "padding_mode": "border"}, "y", 0, 4),
-    ("A position past", "grid_sample2d", "float32", {"x": [[[[1, 2, 3, 4]]]], "grid": [[[[1e19, 0]]]]}, "y", 0, 0),
-    ("The maximum starts", "max_pool1d", "float32", {"x": [[[-np.inf]]], "kernel_size": 1}, "y", 0, -np.inf),
+    ("A position past", "grid_sample2d", "float32",
+     {"x": [[[[1, 2, 3, 4]]]], "grid": [[[[1e19, 0]]]]}, "y", 0, 0),
+    ("The maximum starts", "max_pool1d", "float32", {"x": [[[-np.inf]]], "kernel_size": 1}, "y", 0,
+     -np.inf),
     # The last of 7 bins over 57 pixels ends after pixel 56.
-    ("A quotient", "roi_pool", "float32", {"x": [[[range(64)]]], "rois": [[0, 0, 0, 56, 0]], "output_size": (1, 7)},
+    ("A quotient", "roi_pool", "float32", {"x": [[[range(64)]]], "rois": [[0, 0, 0, 56, 0]],
+     "output_size": (1, 7)},
      "y", 6, 56),
-    ("A position is divided", "resize1d", "float32", {"x": [[range(14)]], "size": 2, "mode": "nearest",
+    ("A position is divided", "resize1d", "float32",
+     {"x": [[range(14)]], "size": 2, "mode": "nearest",
      "coordinates": "asymmetric"}, "y", 1, 7),
 ]  # fmt: skip
 JAX = [
-    ("The weight gradient", "conv2d", "float32", {"x": ones((1, 1, 1, 1)), "weight": ones((32769, 1, 1, 1))},
+    ("The weight gradient", "conv2d", "float32", {"x": ones((1, 1, 1, 1)),
+     "weight": ones((32769, 1, 1, 1))},
      "dweight", 0, 1),
-    ("The output of over", "conv2d", "float32", {"x": ones((1, 1, 1, 1)), "weight": ones((32769, 1, 1, 1))}, "y", 0, 1),
+    ("The output of over", "conv2d", "float32", {"x": ones((1, 1, 1, 1)),
+     "weight": ones((32769, 1, 1, 1))}, "y", 0, 1),
     # Every element lies in one window.
-    ("XLA's simplifier", "conv2d", "float32", {"x": ones((1, 1, 6, 4)), "weight": ones((1, 1, 2, 5)), "stride": 2,
+    ("XLA's simplifier", "conv2d", "float32", {"x": ones((1, 1, 6, 4)),
+     "weight": ones((1, 1, 2, 5)), "stride": 2,
      "padding": 1}, "dx", 0, 1),
     # Beyond the border nothing changes.
     ("A position past", "grid_sample2d", "float32", {"x": [[[[1, 2]]]], "grid": [[[[3e9, 0]]]],
      "padding_mode": "border"}, "dgrid", 0, 0),
     # Both windows hold the one element.
-    ("Padding ties", "max_pool1d", "float32", {"x": [[[-np.inf]]], "kernel_size": 2, "padding": 1}, "dx", 0, 2),
+    ("Padding ties", "max_pool1d", "float32", {"x": [[[-np.inf]]], "kernel_size": 2, "padding": 1},
+     "dx", 0, 2),
     # Output 20 of 41 reads position 20.5 * 2/41 - 0.5 = 0.5, which rounds up.
-    ("A quotient", "resize1d", "float32", {"x": [[[0, 1]]], "size": 41, "mode": "nearest"}, "y", 20, 1),
+    ("A quotient", "resize1d", "float32", {"x": [[[0, 1]]], "size": 41, "mode": "nearest"}, "y", 20,
+     1),
 ]  # fmt: skip
 EXAMPLES = {"torch": TORCH, "onnxruntime": ONNX_RUNTIME, "jax": JAX}
 
@@ -213,10 +254,23 @@ def test_example(loaded, backend, example):
         if item.entry.reason.startswith(example[0]) and item.applies_to(case)
     )
     runner.worker.stop()  # Some of these faults damage the heap.
-    failures = runner.run(case, 3 if entry.entry.kind == ["timeout"] else None).failures
-    if not failures:
+    outcome = runner.run(case, 3 if entry.entry.kind == ["timeout"] else None)
+    if is_plainly_wrong(outcome, name=example[4]):
+        assert outcome.failures, "the checker missed it"
+    elif not outcome.failures:
         pytest.skip("this release gets it right on this processor")
-    assert all(excuse_for(KNOWN[backend], runner, case, failure) for failure in failures), failures
+    for failure in outcome.failures:
+        assert excuse_for(KNOWN[backend], runner, case, failure), failure
+
+
+def is_plainly_wrong(outcome, name):
+    """By a comparison that knows nothing of the spec's bounds. Each example is off by far more."""
+    if name not in outcome.compared:
+        return True
+    expected, observed = outcome.compared[name]
+    if observed.shape != expected.value.shape:
+        return True
+    return not np.allclose(observed.astype(float), expected.value, rtol=0.01, atol=0.01)
 
 
 @pytest.mark.parametrize("example", IMPRECISE, ids=lambda example: f"{example[1]}: {example[0]}")

@@ -31,24 +31,21 @@ def test_jax_conforms_with_its_gradients():
     ]
 
 
-def test_without_its_known_failures_a_runtime_fails(tmp_path):
+def test_without_its_known_failures_a_runtime_fails(exit_code_of, tmp_path):
     (tmp_path / "none.yaml").touch()
     options = {"ops": "ps_roi_pool", "dtypes": "float32", "cases": 10}
     assert check("torch", **options).results[0].status == "known"
-    assert check("torch", known=tmp_path / "none.yaml", **options).exit_code == 1
+    assert exit_code_of("torch", known=tmp_path / "none.yaml", **options) == 1
 
 
 def test_the_c_kernel_conforms():
     assert check(EXAMPLES / "c_kernel/backend.py", cases=60).results[0].status == "pass"
 
 
-@pytest.mark.parametrize(("disabled", "status"), [("0", "pass"), ("1", "fail")])
-def test_torch_compile_passes_only_if_compiled_code_ran(monkeypatch, disabled, status):
+@pytest.mark.parametrize(("disabled", "code"), [("0", 0), ("1", 1)])
+def test_torch_compile_passes_only_if_compiled_code_ran(monkeypatch, exit_code_of, disabled, code):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", disabled)
-    assert (
-        check(EXAMPLES / "torch_compile.py", ops="resize1d", cases=1, timeout=300).results[0].status
-        == status
-    )
+    assert exit_code_of(EXAMPLES / "torch_compile.py", ops="resize1d", cases=1, timeout=300) == code
 
 
 def test_exported_cases_judge_a_kernel_without_convspec(cli, tmp_path):

@@ -1,10 +1,12 @@
-"""Gross faults, planted behind each built-in known failure and LOW_PRECISION line, are all reported.
+"""Gross faults, planted behind each built-in known failure and LOW_PRECISION line, are all
+reported.
 
-The faults go into the NumPy backend's results, so that they show on every processor, and only into the cases and the
-tensors that the excuse covers.
+The faults go into the NumPy backend's results, so that they show on every processor, and only into
+the cases and the tensors that the excuse covers.
 """
 
 import ast
+from contextlib import closing
 from copy import copy
 from dataclasses import replace
 from functools import cache
@@ -14,14 +16,14 @@ from random import Random
 import numpy as np
 import pytest
 
-from convspec.backends.torch import LOW_PRECISION
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.generation.random_cases import ordinary_recipe, small_recipe
 from convspec.conformance.judging.runner import Runner
 from convspec.conformance.known.excusing import excuse_for
 from convspec.conformance.known.reading import built_in_file, read_known_failures
 from convspec.conformance.worker.in_process import InProcess
-from convspec.spec.model.catalog import built_in, select
+from convspec.conformance.worker.worker import Worker
+from convspec.spec.model.catalog import built_in
 from convspec.spec.numerics.precision import PRECISIONS
 
 FAULTS = {
@@ -41,11 +43,6 @@ WITH_VALUES = [
     for op in entry.conditions
     if {"conform", "exact"} & set(entry.entry.demand) and "N == 0" not in entry.entry.when
 ]
-DECLARED = [
-    (operator.name, parts)
-    for key, parts in LOW_PRECISION.items()
-    for operator in select(built_in(), [key])
-]
 ON_DATA = ("layout(", "largest(")
 CASES = 30
 
@@ -62,9 +59,17 @@ class Planted(InProcess):
 
 
 @cache
+def low_precision_of_torch():
+    # Read in a worker, so that this process does not hold PyTorch for the rest of the tests.
+    with closing(Worker("torch", built_in(), timeout=30)) as worker:
+        declared = Runner.started(worker, built_in()).backend.low_precision
+    return {op: parts for op, parts in declared.items() if parts}
+
+
+@cache
 def planted(backend):
     runner = Runner.started(Planted("numpy", built_in()), built_in())
-    declared = {op: frozenset(parts) for op, parts in DECLARED if backend == "torch"}
+    declared = low_precision_of_torch() if backend == "torch" else {}
     return Runner(runner.worker, replace(runner.backend, low_precision=declared))
 
 
@@ -78,7 +83,7 @@ def assert_all_are_reported(backend, cases, tensors):
             for failure in runner.run(case).failures
         )
         is_reported = any(not excuse_for(KNOWN[backend], runner, *pair) for pair in failures)
-        assert is_reported, f"{name} in {tensor} is hidden"
+        assert is_reported, f"{name} in {tensor} of {next(cases()).operator.name} is hidden"
 
 
 def lazily(cases):
@@ -120,6 +125,12 @@ def covered_cases(entry, operator):
                 yield case
 
 
+def small_cases(operator, precision):
+    rng = Random(0)
+    while True:
+        yield small_recipe(Domain.whole(operator), rng).build(precision)
+
+
 @pytest.mark.parametrize(("backend", "entry", "op"), WITH_VALUES)
 def test_behind_a_known_failure(backend, entry, op):
     operator = built_in()[op]
@@ -130,9 +141,9 @@ def test_behind_a_known_failure(backend, entry, op):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("op", dict(DECLARED))
-def test_behind_low_precision(op, dtype):
-    operator, rng = built_in()[op], Random(0)
-    precision = PRECISIONS[dtype].lowered(dict(DECLARED)[op])
-    cases = lazily(small_recipe(Domain.whole(operator), rng).build(precision) for _ in range(CASES))
-    assert_all_are_reported("torch", cases, results_of(operator))
+def test_behind_low_precision(dtype):
+    assert "grid_sample2d" in low_precision_of_torch()
+    for op, parts in low_precision_of_torch().items():
+        operator = built_in()[op]
+        cases = lazily(small_cases(operator, PRECISIONS[dtype].lowered(parts)))
+        assert_all_are_reported("torch", cases, results_of(operator))

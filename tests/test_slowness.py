@@ -17,7 +17,10 @@ from convspec.spec.numerics.precision import PRECISIONS
 
 
 def pooling(action):
-    return f"def max_pool1d(x, kernel_size):\n    {action}\n    return right.max_pool1d(x, kernel_size=kernel_size)"
+    return (
+        f"def max_pool1d(x, kernel_size):\n    {action}\n    return right.max_pool1d(x, "
+        f"kernel_size=kernel_size)"
+    )
 
 
 def test_a_loop_over_channels_passes_on_what_it_finishes(backend):
@@ -47,10 +50,8 @@ def test_running_out_of_memory_on_a_large_case_is_no_failure(backend, action):
     assert result.status == "pass" and "out of memory" in result.stopped
 
 
-def test_running_out_of_memory_on_a_small_case_is_a_failure(backend):
-    assert (
-        check(backend(pooling("np.empty(2**50 * (kernel_size[0] == 2))")), cases=30).exit_code == 1
-    )
+def test_running_out_of_memory_on_a_small_case_is_a_failure(backend, exit_code_of):
+    assert exit_code_of(backend(pooling("np.empty(2**50 * (kernel_size[0] == 2))")), cases=30) == 1
 
 
 def test_a_compilation_may_outlast_the_timeout_and_the_budget(backend):

@@ -1,4 +1,5 @@
-"""What training runs is judged: the forward call that records gradients, and every way of asking for them."""
+"""What training runs is judged: the forward call that records gradients, and every way of asking
+for them."""
 
 import pytest
 
@@ -30,16 +31,20 @@ def findings(report):
     ("body", "kind", "tensor", "words"),
     [
         ("return convolve(x, w, stride) + 3 * w.requires_grad", "value", "y", "records gradients"),
-        ("return convolve(x, w, [s // (s < 3 or not x.requires_grad) for s in stride])", "exception", "gradients",
+        ("return convolve(x, w, [s // (s < 3 or not x.requires_grad) for s in stride])",
+         "exception", "gradients",
          "ZeroDivisionError"),
-        ("return convolve(x, w, stride).detach() if stride[0] == 1 else convolve(x, w, stride)", "missing", "gradients",
+        ("return convolve(x, w, stride).detach() if stride[0] == 1 else convolve(x, w, "
+            "stride)", "missing", "gradients",
          "other cases"),
-        ("return convolve(x, w * x.requires_grad + w.detach() * (not x.requires_grad), stride)", "value", "dweight",
+        ("return convolve(x, w * x.requires_grad + w.detach() * (not x.requires_grad), "
+            "stride)", "value", "dweight",
          "only for weight"),
         ("return convolve(x, w, stride) + (not torch.is_grad_enabled())", "value", "y", "no_grad"),
         ("return Global.apply(x, w, stride)", "value", "dx", "second call"),
     ],
-    ids=["wrong output", "exception", "leaves autodiff", "frozen input", "inference", "shared layer"],
+    ids=["wrong output", "exception", "leaves autodiff", "frozen input", "inference",
+    "shared layer"],
 )  # fmt: skip
 def test_a_fault_on_the_training_path_fails(backend, body, kind, tensor, words):
     report = check(backend(f"{TORCH}def conv1d(x, w, stride): {body}"), cases=30)

@@ -11,8 +11,10 @@ from convspec.spec.model.catalog import built_in, operator_named
 
 FAULTS = {
     "flipped kernel": ("value", "y", 4, "def conv1d(x, w): return right.conv1d(x, w[..., ::-1])"),
-    "swapped axes": ("shape", "y", 4, "def conv2d(x, w, stride): return right.conv2d(x, w, stride=stride[::-1])"),
-    "promoted result": ("dtype", "y", 2, "def conv1d(x, w): return right.conv1d(x, w).astype(float)"),
+    "swapped axes": ("shape", "y", 4,
+    "def conv2d(x, w, stride): return right.conv2d(x, w, stride=stride[::-1])"),
+    "promoted result": ("dtype", "y", 2,
+    "def conv1d(x, w): return right.conv1d(x, w).astype(float)"),
     "nothing returned": ("missing", None, 2, "def conv1d(x, w): right.conv1d(x, w)"),
     "tail dropped": (
         "value", "y", 20,
@@ -49,7 +51,8 @@ FAULTS = {
     ),
     "coordinates in half": (
         "value", "y", 8,
-        "def grid_sample2d(x, g): return right.grid_sample2d(x, g.clip(-99, 99).astype('f2').astype('f4'))",
+        "def grid_sample2d(x, g): return right.grid_sample2d(x, g.clip(-99, "
+        "99).astype('f2').astype('f4'))",
     ),
     "ties rounded up": (
         "value", "y", 8,
@@ -72,7 +75,8 @@ FAULTS = {
         """
         SUPPORTS = {"max_pool1d": "2 * padding <= kernel_size"}
         def max_pool1d(x, kernel_size, padding):
-            return right.max_pool1d(np.pad(x, [(0, 0), (0, 0), padding * 2]), kernel_size=kernel_size)[0]
+            padded = np.pad(x, [(0, 0), (0, 0), padding * 2])
+            return right.max_pool1d(padded, kernel_size=kernel_size)[0]
         """,
     ),
     "indices through the whole tensor": (
@@ -88,7 +92,8 @@ FAULTS = {
         """
         SUPPORTS = {"max_pool1d": "kernel_size == L"}
         def max_pool1d(x, kernel_size): return x.max(axis=2, keepdims=True)
-        def max_pool1d_backward(grad, x, kernel_size): return {"x": grad * (x == max_pool1d(x, kernel_size))}
+        def max_pool1d_backward(grad, x, kernel_size):
+            return {"x": grad * (x == max_pool1d(x, kernel_size))}
         """,
     ),
     "no slope at whole pixels": (
@@ -104,7 +109,8 @@ FAULTS = {
         "value", "y", 8,
         """
         def roi_align(x, rois, output_size):
-            return right.roi_align(x[:1], rois * np.float32([0, 1, 1, 1, 1]), output_size=output_size)
+            on_first = rois * np.float32([0, 1, 1, 1, 1])
+            return right.roi_align(x[:1], on_first, output_size=output_size)
         """,
     ),
 }  # fmt: skip
@@ -144,7 +150,8 @@ def test_other_tie_choices_and_subgradients_conform(backend):
         backend("""
         SUPPORTS = {"max_pool1d": "kernel_size == L"}
         def max_pool1d(x, kernel_size):
-            return x.max(axis=2, keepdims=True), x.shape[2] - 1 - x[..., ::-1].argmax(axis=2, keepdims=True)
+            last = x.shape[2] - 1 - x[..., ::-1].argmax(axis=2, keepdims=True)
+            return x.max(axis=2, keepdims=True), last
         def max_pool1d_backward(grad, x, kernel_size):
             ties = np.float32(x == x.max(axis=2, keepdims=True))
             return {"x": grad * ties / ties.sum(axis=2, keepdims=True)}

@@ -15,7 +15,8 @@ def conv1d(x, w, stride, groups):
     y = right.conv1d(x, w, stride=stride, groups=groups)
     {fault}
     return y  # second
-def conv1d_backward(grad, x, w, stride, groups): return right.conv1d_backward(grad, x, w, stride=stride, groups=groups)
+def conv1d_backward(grad, x, w, stride, groups):
+    return right.conv1d_backward(grad, x, w, stride=stride, groups=groups)
 """
 FAULTS = {
     "with a condition": "y[..., -1] += stride[0] > 1",
@@ -38,7 +39,9 @@ def plant(path, second):
 
 
 @pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
-def test_a_written_entry_covers_its_fault_and_hides_no_other(backend, tmp_path, fault):
+def test_a_written_entry_covers_its_fault_and_hides_no_other(
+    backend, exit_code_of, tmp_path, fault
+):
     path, known = backend(SOURCE.format(fault=fault)), tmp_path / "known.yaml"
     report, original = check(path, cases=CASES), Path(path).read_text()
     assert (
@@ -49,23 +52,26 @@ def test_a_written_entry_covers_its_fault_and_hides_no_other(backend, tmp_path, 
         assert check(path, cases=CASES, known=known, seed=2).ok
     for second in SECOND_FAULTS:
         plant(path, second)
-        assert check(path, cases=CASES, known=known).exit_code == 1, second
+        assert exit_code_of(path, cases=CASES, known=known) == 1, second
         Path(path).write_text(original)
 
 
 @pytest.mark.parametrize("second", ["y * 0 + 7", "y * np.nan"])
-def test_a_suggested_entry_hides_no_gross_fault_inside_its_condition(backend, tmp_path, second):
+def test_a_suggested_entry_hides_no_gross_fault_inside_its_condition(
+    backend, exit_code_of, tmp_path, second
+):
     path, known = backend(SOURCE.format(fault=FAULTS["with a condition"])), tmp_path / "known.yaml"
     known.write_text(known_failure_entries(check(path, cases=CASES).results))
     assert check(path, cases=CASES, known=known, seed=3).ok
     plant(path, f"{second} if stride[0] > 1 else y")
-    assert check(path, cases=CASES, known=known, seed=3).exit_code == 1
+    assert exit_code_of(path, cases=CASES, known=known, seed=3) == 1
 
 
 def test_gradients_that_go_wrong_with_an_output_are_one_finding_and_are_covered(backend, tmp_path):
     path = backend("""
         def conv1d(x, w, stride): return right.conv1d(x, w * np.float32(stride[0]), stride=stride)
-        def conv1d_backward(grad, x, w, stride): return right.conv1d_backward(grad * stride[0], x, w, stride=stride)
+        def conv1d_backward(grad, x, w, stride):
+            return right.conv1d_backward(grad * stride[0], x, w, stride=stride)
     """)
     report = check(path, cases=40)
     (finding,) = (finding for finding in report.results[0].findings if finding.count > 3)
