@@ -58,6 +58,24 @@ def test_a_fault_on_the_training_path_fails(backend, body, kind, tensor, words):
     assert replay(report).exit_code == 1
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "convolve(x, w) + (not torch.is_grad_enabled())",
+        "convolve(x, w if x.requires_grad else w.detach())",
+    ],
+    ids=["inference", "frozen input"],
+)
+def test_a_known_wrong_gradient_hides_no_fault_in_a_later_call(
+    backend, exit_code_of, tmp_path, body
+):
+    (known := tmp_path / "known.yaml").write_text("- {op: conv1d, tensor: dx, reason: r}")
+    doubled_dx = "x = x + (x - x.detach())"
+    for result, code in (("convolve(x, w)", 0), (body, 1)):
+        path = backend(f"{TORCH}def conv1d(x, w): {doubled_dx}; return {result}")
+        assert exit_code_of(path, known=known, cases=30) == code
+
+
 def test_a_kernel_that_goes_wrong_once_it_is_warm_fails(backend):
     path = backend("""
         calls = {}

@@ -78,6 +78,12 @@ class Outcome:
             resident_bytes=later.resident_bytes if later.requests else self.resident_bytes,
         )
 
+    @property
+    def allows_more_calls(self) -> bool:
+        """Wrong values do not end a case, or a known failure would hide what later calls show."""
+        kinds = {failure.kind for failure in self.failures}
+        return not self.limit and kinds <= {"value", "dtype"}
+
     def has_gradients(self, operator: Operator) -> bool:
         return any(name not in operator.spec.outputs for name in self.compared)
 

@@ -65,7 +65,7 @@ class Runner:
         if wants_gradients and reply.kind == "ok" and not outcome.has_failure("shape"):
             outcome = self._with_gradients(outcome, case, timeout, backward)
         for request in self._further_requests(case, outcome):
-            if not (outcome.failures or outcome.limit):
+            if outcome.allows_more_calls:
                 outcome += self.judge(Exchange(case, request, self.worker.call(request, timeout)))
         return outcome
 
@@ -95,12 +95,13 @@ class Runner:
             never_made = Exchange(case, request, Reply("no_gradient"))
             return outcome + judge_gap(gap, never_made, self.backend)
         backward = backward or self._call_backward(case, timeout)
-        outcome += self.judge(backward)
+        of_backward = self.judge(backward)
+        outcome += of_backward
         if backward.reply.kind != "ok" or self.backend.has_backward_function(operator):
             return outcome
         self._has_autodiff.add((operator, case.precision.name))
         is_partly_frozen = case.trained != case.differentiable
-        if is_partly_frozen and not any(failure.wanted for failure in outcome.failures):
+        if is_partly_frozen and of_backward.allows_more_calls:
             outcome += self.judge(self._call_backward(case, timeout, case.trained))
         return outcome
 
