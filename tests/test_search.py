@@ -13,7 +13,7 @@ from convspec.spec.model.catalog import operator_named
 DOMAIN = Domain.whole(operator_named("conv1d"))
 
 
-def searched(error_of, cases):
+def searched(error_of, cases, turn=10**9):
     recipes = []
 
     def run_case(recipe):
@@ -22,7 +22,8 @@ def searched(error_of, cases):
 
     search = Search(DOMAIN, "seed")
     while len(recipes) < cases:
-        search.run_round(run_case, lambda: len(recipes) < cases)
+        end = min(cases, len(recipes) + turn)
+        search.run_round(run_case, lambda end=end: len(recipes) < end)
     return recipes
 
 
@@ -50,6 +51,13 @@ def test_it_climbs_towards_a_larger_error():
         for scores in (error_of, lambda call: 0.0)
     )
     assert steered > 1.5 * blind
+
+
+def test_the_cases_do_not_depend_on_where_the_turns_end():
+    def error_of(call):
+        return call.values["C"] % 7 / 7
+
+    assert searched(error_of, 250, turn=60) == searched(error_of, 250)
 
 
 def test_a_mistake_ends_the_round_without_being_run_again():

@@ -4,6 +4,7 @@ for them."""
 import pytest
 
 from convspec import check, replay
+from convspec.conformance.reproducers.testing import plain_script
 
 TORCH = """
 import torch, torch.nn.functional as F
@@ -46,7 +47,7 @@ def findings(report):
     ids=["wrong output", "exception", "leaves autodiff", "frozen input", "inference",
     "shared layer"],
 )  # fmt: skip
-def test_a_fault_on_the_training_path_fails(backend, body, kind, tensor, words):
+def test_a_fault_on_the_training_path_fails(backend, monkeypatch, body, kind, tensor, words):
     report = check(backend(f"{TORCH}def conv1d(x, w, stride): {body}"), cases=30)
     (finding,) = findings(report)
     assert (finding.kind, finding.tensor, finding.reproduced) == (
@@ -55,6 +56,11 @@ def test_a_fault_on_the_training_path_fails(backend, body, kind, tensor, words):
         True,
     ) and words in finding.message
     assert not any("forward only" in gap for gap in report.results[0].not_exercised)
+    # The replay's own script would only cost another import of PyTorch.
+    monkeypatch.setattr(
+        "convspec.conformance.commands.replay.tested_script",
+        lambda runner, reproduction, seconds: plain_script(runner, reproduction),
+    )
     assert replay(report).exit_code == 1
 
 

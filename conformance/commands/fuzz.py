@@ -104,6 +104,9 @@ def _explore(unit_run: UnitRun, domain: Domain, has_the_turn: MayGoOn) -> Iterat
     def wanting() -> list[BackendRun]:
         return [owner for owner in unit_run.owners[domain] if owner.progress < 1]
 
+    def may_go_on() -> bool:
+        return has_the_turn() and bool(wanting())
+
     def run_case(recipe: Recipe | None) -> float:
         outcomes = unit_run.run_case(recipe, wanting())
         return max((outcome.worst_error.of_bound for outcome in outcomes), default=0.0)
@@ -114,7 +117,7 @@ def _explore(unit_run: UnitRun, domain: Domain, has_the_turn: MayGoOn) -> Iterat
             yield
         if number % _ROUNDS_PER_STRICT_RUN == 0:
             yield from unit_run.run_strict_cases(domain, unit_run.seed + number)
+        while wanting() and not search.run_round(run_case, may_go_on):
+            yield
         if not wanting():
             return
-        search.run_round(run_case, lambda: has_the_turn() and bool(wanting()))
-        yield

@@ -7,11 +7,13 @@ climbing them, one coordinate at a time:
 - The new coverage, as coverage/novelty.py measures it.
 
 A point that adds little coverage is not run, unless it lies beside the largest error so far.
+
+Hypothesis cannot pause. A round that is cut short starts again with the same seed, and is told the
+scores that it had, so the cases do not depend on when the cuts fall.
 """
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from random import Random
 
 import hypothesis
@@ -33,11 +35,12 @@ _RECORD_FACTOR = 1.1
 _NEIGHBOURS_PER_RECORD = 10
 _NEIGHBOUR_DISTANCE = 2
 
+_Scores = dict[str, float]
 RunCase = Callable[[Recipe], float]
 """Runs a case, and returns the worst error over its bound among the results that passed."""
 
 
-class _EndOfRound(BaseException):
+class _Stop(BaseException):
     """Hypothesis would take an Exception for a failing test, and run that again."""
 
 
@@ -50,12 +53,30 @@ class Search:
         self._record_error = 0.0
         self._record_point: Point | None = None
         self._neighbours_left = 0
+        self._round_seed = self._rng.randrange(2**32)
+        self._round_scores: list[_Scores] = []
 
-    def run_round(self, run_case: RunCase, may_go_on: Callable[[], bool]) -> None:
-        """A failing case does not end it. Keeping failures is the job of `run_case`."""
+    def run_round(self, run_case: RunCase, may_go_on: Callable[[], bool]) -> bool:
+        """Goes on with the current round, and returns whether it is complete.
+
+        A failing case does not end it. Keeping failures is the job of `run_case`.
+        """
+        earlier_scores = deque(self._round_scores)
         errors: list[Exception] = []
 
-        @hypothesis.seed(self._rng.randrange(2**32))
+        def scores_of(point: Point) -> _Scores:
+            if earlier_scores:
+                return earlier_scores.popleft()
+            if not may_go_on():
+                raise _Stop
+            try:
+                self._round_scores.append(self._visit(point, run_case))
+            except Exception as error:
+                errors.append(error)
+                raise _Stop from None
+            return self._round_scores[-1]
+
+        @hypothesis.seed(self._round_seed)
         @hypothesis.settings(
             max_examples=_POINTS_PER_ROUND,
             phases=[hypothesis.Phase.generate, hypothesis.Phase.target],
@@ -66,37 +87,37 @@ class Search:
         )
         @hypothesis.given(self._space.points())
         def explore(point: Point) -> None:
-            if not may_go_on():
-                raise _EndOfRound
-            try:
-                self._visit(point, run_case)
-            except Exception as error:
-                errors.append(error)
-                raise _EndOfRound from None
+            for label, score in scores_of(point).items():
+                hypothesis.target(score, label=label)
 
-        with suppress(_EndOfRound):
+        try:
             explore()
-        if errors:
-            raise errors[0]
+        except _Stop:
+            if errors:
+                raise errors[0] from None
+            return False
+        self._round_seed = self._rng.randrange(2**32)
+        self._round_scores = []
+        return True
 
-    def _visit(self, point: Point, run_case: RunCase) -> None:
+    def _visit(self, point: Point, run_case: RunCase) -> _Scores:
         novelty = self._novelty.of(point.coordinates)
-        hypothesis.target(novelty, label="new coverage")
+        scores = {"new coverage": novelty}
         self._latest_novelties.append(novelty)
         if novelty < _LEAST_NOVELTY * max(self._latest_novelties):
             if not (self._neighbours_left and self._is_beside_the_record(point)):
-                return
+                return scores
             self._neighbours_left -= 1
         self._novelty.add(point.coordinates)
         recipe = self._space.recipe(point, self._rng)
         if recipe is None:
-            return
+            return scores
         error = run_case(recipe)
-        hypothesis.target(error, label="error over bound")
         if error > _RECORD_FACTOR * self._record_error:
             self._record_error = error
             self._record_point = point
             self._neighbours_left = _NEIGHBOURS_PER_RECORD
+        return scores | {"error over bound": error}
 
     def _is_beside_the_record(self, point: Point) -> bool:
         assert self._record_point is not None

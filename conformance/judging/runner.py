@@ -101,7 +101,9 @@ class Runner:
             return outcome
         self._has_autodiff.add((operator, case.precision.name))
         is_partly_frozen = case.trained != case.differentiable
-        if is_partly_frozen and of_backward.allows_more_calls:
+        wrong = {failure.tensor for failure in of_backward.failures}
+        can_show_more = any(f"d{name}" not in wrong for name in case.trained)
+        if is_partly_frozen and can_show_more and of_backward.allows_more_calls:
             outcome += self.judge(self._call_backward(case, timeout, case.trained))
         return outcome
 
