@@ -5,9 +5,10 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,13 @@ _NEEDS = {
 }
 """Modules, and the extra that installs each."""
 # These start no device and no thread when imported, so a fork after them is safe on Linux.
-_FORKABLE = ("torch", "torchvision", "convspec.backends.numpy", "convspec.backends.cupy.emulated")
+_FORKABLE = {
+    "numpy": ("convspec.backends.numpy",),
+    "cupy:emulated": ("convspec.backends.cupy.emulated",),
+    "torch": ("torch", "torchvision"),
+    "onnxruntime": ("onnx",),
+}
+"""By the built-in backend that needs them. A user's backend may import any of them."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,17 @@ class Description:
 
 def is_built_in(name: str) -> bool:
     return name in BUILT_IN or name.partition(":")[0] in _WITH_DEVICES
+
+
+def forkable_imports_of(name: str) -> tuple[str, ...]:
+    """Those that are known before the backend has been imported."""
+    library = name.partition(":")[0]
+    return _FORKABLE.get(library if library in _WITH_DEVICES else name, ())
+
+
+def _forkable_imports_done(dtypes: Collection[str]) -> tuple[str, ...]:
+    done = tuple(module for module in chain(*_FORKABLE.values()) if module in sys.modules)
+    return (*done, "ml_dtypes") if "bfloat16" in dtypes else done
 
 
 def is_file_name(name: str) -> bool:
@@ -139,8 +157,7 @@ class Backend:
             requires_gradients=self._setting("GRADIENTS", bool, False),
             is_emulated=self._setting("EMULATED", bool, False),
             has_dtype_hook=hasattr(self.module, "ON_DTYPE"),
-            forkable_imports=tuple(name for name in _FORKABLE if name in sys.modules)
-            + ("ml_dtypes",) * ("bfloat16" in dtype_names(dtypes)),
+            forkable_imports=_forkable_imports_done(dtype_names(dtypes)),
             versions=identity.library_versions(self.module),
         )
 

@@ -6,6 +6,7 @@ milliseconds.
 """
 
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -23,9 +24,7 @@ def main() -> None:
         while True:
             warm_imports = control.recv()
             (channel,) = recvfds(carrier, 1)
-            for module in warm_imports:
-                with contextlib.suppress(ImportError):
-                    import_module(module)
+            _import_for_workers(warm_imports)
             worker = os.fork()
             if worker == 0:
                 control.close()
@@ -42,6 +41,18 @@ def main() -> None:
                     os.killpg(worker, signal.SIGKILL)
                 _, status = os.waitpid(worker, 0)
             control.send(os.waitstatus_to_exitcode(status))
+
+
+def _import_for_workers(modules: list[str]) -> None:
+    # Collecting garbage takes a quarter of the time of importing PyTorch, and finds little.
+    gc.disable()
+    for module in modules:
+        # The worker then meets the same error, and reports it.
+        with contextlib.suppress(Exception):
+            import_module(module)
+    # A worker's collections would otherwise copy every page that it shares with this process.
+    gc.freeze()
+    gc.enable()
 
 
 def _become_worker(channel: int) -> None:

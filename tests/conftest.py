@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -30,6 +31,11 @@ import os, sys, time
 import numpy as np
 import convspec.backends.numpy as right
 """
+
+
+def pytest_collection_finish():
+    # All that has been imported stays, so collections need not walk it again and again.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,11 @@ def _key(backend, environment):
 
 
 class _Reusable(Processes):
+    def spawn(self, warm_imports):
+        # A user's backend has its imports done only from its second process on.
+        usual = ["convspec.backends.numpy", *["torch"] * self.key.has_torch]
+        super().spawn(warm_imports and [*warm_imports, *usual])
+
     def close(self):
         self.stop()
         self.output.clear()

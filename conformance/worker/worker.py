@@ -9,7 +9,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Protocol
 
-from convspec.backends.loading import Description
+from convspec.backends.loading import Description, forkable_imports_of
 from convspec.conformance.worker.processes import NO_MALLOC_CACHE, Processes
 from convspec.conformance.worker.protocol import LoadRequest, Message, Reply, Request
 from convspec.spec.errors import ConvspecError
@@ -98,7 +98,7 @@ class Worker:
         """All the time that imports and such first calls have taken."""
         self._longest_import = 0.0
         self._families = families_of(catalog)
-        self._warm_imports: list[str] = []
+        self._slow_imports = forkable_imports_of(backend)
         self._canary: Request | None = None
         """The smallest call that has returned. If it raises now, the process is broken."""
         self._untried_canary: Request | None = None
@@ -122,15 +122,15 @@ class Worker:
     def start(self) -> Description:
         description = self._spawn(self._families).description
         assert description is not None
-        if sys.platform == "linux":
-            server = "convspec.conformance.worker.server"
-            self._warm_imports = [server, *description.forkable_imports]
+        self._slow_imports = description.forkable_imports
         return description
 
     def _spawn(self, families: dict[str, str] | None = None) -> Reply:
         began = monotonic()
         self._state = _ProcessState()
-        self._processes.spawn(self._warm_imports)
+        warm_imports = ["convspec.conformance.worker.server", *self._slow_imports]
+        # Elsewhere, it is not safe to fork after them.
+        self._processes.spawn(warm_imports if sys.platform == "linux" else [])
         request = LoadRequest(self.backend, [*sys.path, str(Path.cwd())], families)
         timeout = max(self.timeout * _IMPORT_TIMEOUTS, _SHORTEST_IMPORT_TIMEOUT)
         reply = self._processes.exchange(request, timeout)
