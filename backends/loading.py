@@ -31,7 +31,7 @@ _NEEDS = {
 """Modules, and the extra that installs each."""
 # These start no device and no thread when imported, so a fork after them is safe on Linux.
 _FORKABLE = {
-    "numpy": ("convspec.backends.numpy",),
+    "numpy": ("convspec.backends.numpy", "scipy.sparse"),
     "cupy:emulated": ("convspec.backends.cupy.emulated",),
     "torch": ("torch", "torchvision"),
     "onnxruntime": ("onnx",),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from launchers import reused_processes
+from launchers import discard_those_with_torch, reused_processes
 
 from convspec import check
 from convspec.conformance.runs.attempts import Attempts
@@ -41,6 +41,12 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _with_reused_launchers(monkeypatch):
     monkeypatch.setattr("convspec.conformance.worker.worker.Processes", reused_processes)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _with_memory_given_back():
+    yield
+    discard_those_with_torch()
 
 
 @pytest.fixture

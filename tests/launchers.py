@@ -10,7 +10,7 @@ from pathlib import Path
 
 from convspec.conformance.worker.processes import Processes
 
-# A launcher that has imported PyTorch holds most of a gigabyte, so only one of those is kept.
+# A launcher that has imported PyTorch holds some 400 MB, so only one of those is kept.
 _MOST_IDLE_WITHOUT_TORCH = 3
 _Key = namedtuple("_Key", "process folder inherited environment has_torch")
 _idle = []
@@ -26,7 +26,7 @@ def _key(backend, environment):
 class _Reusable(Processes):
     def spawn(self, warm_imports):
         # A user's backend has its imports done only from its second process on.
-        usual = ["convspec.backends.numpy", *["torch"] * self.key.has_torch]
+        usual = ["convspec.backends.numpy", "scipy.sparse", *["torch"] * self.key.has_torch]
         super().spawn(warm_imports and [*warm_imports, *usual])
 
     def close(self):
@@ -35,8 +35,16 @@ class _Reusable(Processes):
         _idle.append(self)
         alike = [each for each in _idle if each.key.has_torch == self.key.has_torch]
         if len(alike) > (1 if self.key.has_torch else _MOST_IDLE_WITHOUT_TORCH):
-            _idle.remove(alike[0])
-            Processes.close(alike[0])
+            alike[0].discard()
+
+    def discard(self):
+        _idle.remove(self)
+        super().close()
+
+
+def discard_those_with_torch():
+    for processes in [each for each in _idle if each.key.has_torch]:
+        processes.discard()
 
 
 def reused_processes(backend, environment):

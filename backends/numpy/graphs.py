@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
+import scipy
 
 from convspec.backends.numpy.convolution import add_bias
 from convspec.spec.numerics.precision import Array
@@ -29,7 +29,7 @@ class _Graph:
         degree = np.bincount(self.targets, weights, nodes)
         self.scale = (np.where(degree > 0, degree, np.inf) ** -0.5).astype(x.dtype)
         values = self.scale[self.targets] * weights * self.scale[self.sources]
-        self.matrix: Any = coo_array(
+        self.matrix: Any = scipy.sparse.coo_array(
             (values, (self.targets, self.sources)), shape=(nodes, nodes)
         ).tocsr()
 

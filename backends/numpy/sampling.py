@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from convspec.backends.geometry import Sizes
 from convspec.spec.numerics.precision import Array
@@ -117,7 +117,7 @@ class Sampler:
         if scale is not None:
             parts[0] = parts[0] * scale
         entries = _for_every_tap(np.multiply, parts), self._pixels, self._row_starts
-        return csr_array(entries, (len(self._row_starts) - 1, self._width))
+        return scipy.sparse.csr_array(entries, (len(self._row_starts) - 1, self._width))
 
     def position_gradient(self, rows: Array, grad_rows: Array) -> Array:
         """The gradient by each sample's position, with shape (axes, samples)."""

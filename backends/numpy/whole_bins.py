@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from convspec.backends.geometry import Sizes
 from convspec.backends.numpy.blocks import blocks, first_largest
@@ -89,7 +89,9 @@ def _mean_matrix(x: Array, rois: Array, output_size: Sizes, spatial_scale: float
     )
     sources = (bins.images * cells + bins.owners % cells) * plane + bins.pixels
     shares = (1 / bins.areas[bins.owners]).astype(x.dtype)
-    return csr_array((shares, sources, bins.firsts), (len(bins.areas), len(x) * cells * plane))
+    return scipy.sparse.csr_array(
+        (shares, sources, bins.firsts), (len(bins.areas), len(x) * cells * plane)
+    )
 
 
 def ps_roi_pool(x: Array, rois: Array, output_size: Sizes, spatial_scale: float) -> Array:
