@@ -51,6 +51,9 @@ def random_expression(rng, tensors, depth):
     form, function = rng.choice(FORMS)
     operands = [random_expression(rng, tensors, depth - 1) for _ in range(form.count("{}"))]
     texts, values = zip(*operands)
+    # A condition on constants picks its branch first, and the index of the sum may go with it.
+    if " if " in form and "[n, c]" not in texts[1] + texts[2]:
+        return random_expression(rng, tensors, depth)
     return form.format(*texts), function(*values)
 
 
