@@ -13,9 +13,9 @@ from convspec.cli.outputs import Outputs
 from convspec.conformance.commands.check import run_bench, run_check
 from convspec.conformance.project import project_settings
 from convspec.conformance.report.formats.terminal import error_console, output_console, show_report
-from convspec.conformance.report.merging import merged
 from convspec.conformance.report.model import Report
 from convspec.conformance.report.reading import read_report
+from convspec.conformance.report.shards import merged
 from convspec.conformance.runs.loop import Progress
 from convspec.conformance.runs.tasks import Interrupted, StoppedError
 from convspec.conformance.settings import Settings

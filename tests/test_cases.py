@@ -15,6 +15,7 @@ from convspec import cases
 from convspec.backends.arrays import NumpyArrays
 from convspec.backends.layouts import LAYOUTS, lay_out
 from convspec.conformance.cases.domain import Domain
+from convspec.conformance.coverage.reached import GoalCoverage
 from convspec.conformance.generation.plan import planned
 from convspec.spec.language.syntax import Place
 from convspec.spec.model.catalog import built_in, operator_named
@@ -104,6 +105,11 @@ def test_a_default_run_reaches_the_edges():
         lambda v: v["R"],
     ):
         assert max(map(size, drawn)) > 65_536
+
+
+def test_a_goal_that_is_hard_to_solve_is_still_reported_as_missed():
+    missed = GoalCoverage(Domain.whole(operator_named("conv2d"))).by_kind(lambda goal: True)
+    assert "given(bias) and groups != 1" in missed["pairs of options"].missed
 
 
 def test_planned_cases_repeat_in_another_process():

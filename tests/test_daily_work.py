@@ -10,7 +10,7 @@ import pytest
 
 from convspec import ConvspecError, check, fuzz, read_report, replay
 from convspec.conformance.project import project_settings
-from convspec.conformance.report.merging import merged
+from convspec.conformance.report.shards import merged
 from convspec.spec.model.catalog import built_in
 from convspec.spec.pages.starter import starter_file
 
@@ -103,6 +103,14 @@ def test_jobs_and_merged_shards_match_one_process(backend, cli, tmp_path):
         check(path, cases=15, shard=f"{shard}/2").write_json(tmp_path / f"{shard}.json")
     assert cli("report", "1.json", "2.json", "--json=all.json").returncode == 1
     assert verdicts(read_report(tmp_path / "all.json")) == whole
+
+
+def test_merged_runs_add_up():
+    runs = [check("numpy", ops="conv1d", dtypes="float32", cases=2, seed=seed) for seed in (1, 2)]
+    (first,), (second,), (total,) = (each.results for each in (*runs, merged(runs)))
+    assert total.cases == 4
+    assert total.backend_seconds == first.backend_seconds + second.backend_seconds
+    assert sum(total.laws.values()) == sum(first.laws.values()) + sum(second.laws.values()) > 0
 
 
 def test_a_missing_shard_gives_no_verdict(cli, tmp_path):

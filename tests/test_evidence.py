@@ -9,7 +9,7 @@ import pytest
 
 from convspec import ConvspecError, check, read_report
 from convspec.conformance.linting.lint import lint
-from convspec.conformance.report.merging import merged
+from convspec.conformance.report.shards import merged
 from convspec.conformance.report.verdict import last_line
 from convspec.spec.model.catalog import read_operators
 

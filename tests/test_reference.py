@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from convspec.spec.evaluation.expected import evaluate
 from convspec.spec.model.catalog import built_in, operator_named, read_operators
 from convspec.spec.pages.reference import reference_files
 from convspec.spec.pages.tracing import trace
@@ -38,6 +39,25 @@ def test_changing_a_formula_changes_the_page_and_the_figure(tmp_path):
     assert r"2 \cdot k" in after["conv.md"] and r"2 \cdot k" not in before["conv.md"]
     assert before["figures/conv-1.svg"] != after["figures/conv-1.svg"]
     assert r"\sum_{c, k}" in before["conv.md"]
+
+
+def test_a_choice_that_changes_a_sum_is_shown_as_it_is_evaluated(tmp_path):
+    spec = """
+        name: pick
+        about: A sum in one branch only.
+        dimensions: {N: {about: rows}, C: {about: terms}}
+        inputs: {x: {shape: "N, C"}}
+        attributes: {weighted: {type: bool, default: false}}
+        outputs: {y: {shape: "N"}}
+        indices: {n: N, c: C}
+        forward: y[n] += 2 * (x[n, c] if weighted else 1)
+    """
+    if_true, if_false = pages_of(spec, tmp_path)["pick.md"].split(r"\text{else:}")
+    assert r"\sum_{c}" in if_true and r"\sum" not in if_false
+    operator = read_operators(tmp_path / "spec.yaml")["pick"]
+    for weighted, total in ((True, 36), (False, 2)):
+        call = operator.bind({"x": (1, 3)}, {"weighted": weighted})
+        assert evaluate(call, {"x": np.array([[5.0, 6, 7]])}).outputs["y"].value == [total]
 
 
 def test_a_figure_shows_the_window_and_its_padding():

@@ -14,7 +14,7 @@ import convspec.backends.numpy as right
 from convspec import cases, check, fuzz, read_report, replay
 from convspec.conformance.cases.case import Case
 from convspec.conformance.linting.lint import lint
-from convspec.conformance.report.merging import merged
+from convspec.conformance.report.shards import merged
 from convspec.spec.model.catalog import operator_named, read_operators
 from convspec.spec.numerics.precision import PRECISIONS
 

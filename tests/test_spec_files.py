@@ -57,6 +57,7 @@ def line_of(fragment):
         ("  Co: O // groups", "  N: O // groups", "'N' is already among the dimensions"),
         ("  Co: O // groups", "  Co: *O", "aliases are not allowed"),
         ("  Co: O // groups", "\tCo: O // groups", "not valid YAML"),
+        ("+= bias[g*Co + o]", "+= sqrt(bias[o], 2)", "sqrt() does not take 2 arguments"),
     ],
 )
 def test_a_mistake_names_its_line_and_cause(tmp_path, right, wrong, message):

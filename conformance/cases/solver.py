@@ -35,8 +35,6 @@ from convspec.spec.numerics.shapes import Lengths, axes_of, each_length
 
 # Each order takes about a millisecond, and few conditions need more than a handful.
 _ATTEMPTS = 60
-QUICK_ATTEMPTS = 12
-"""For a condition that may well be impossible."""
 # Orders that are tried with all the targets, before some are given up.
 _ATTEMPTS_WITH_ALL_TARGETS = 4
 # Candidates on each side of a target. The narrowest is nearly always enough, and the widest reaches

@@ -1,8 +1,11 @@
 """What a run should reach on one operator, enumerated from its spec.
 
 A goal is a condition in the formula language. To add some, yield them from a function here, and
-list that in GOAL_KINDS. Nothing else is needed: a case that meets the condition reaches the goal,
-the plan aims at goals that are still missing, and the report counts and names them.
+list that in GOAL_KINDS. A case that meets the condition reaches the goal, the plan aims at goals
+that are still missing, and the report counts and names them.
+
+The solver may not find a call for a condition on many variables. Such a goal needs an `aim` that
+says more, such as `stride > 2 and K == 2` for `stride > K > 1`.
 """
 
 import ast
@@ -15,7 +18,7 @@ from itertools import combinations
 from convspec.backends.layouts import LAYOUTS, layout_difference
 from convspec.conformance.cases.conditions import at_default, has_option, off_default
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.cases.solver import QUICK_ATTEMPTS, solve
+from convspec.conformance.cases.solver import solve
 from convspec.spec.arguments import GRAD
 from convspec.spec.language.values import components
 from convspec.spec.model.call import Call
@@ -151,5 +154,5 @@ def domain_of(goal: Goal, domain: Domain) -> Domain:
 
 @lru_cache(maxsize=4096)
 def is_possible(goal: Goal, domain: Domain) -> bool:
-    """False if the rules or SUPPORTS leave no such call."""
-    return solve(domain_of(goal, domain), attempts=QUICK_ATTEMPTS) is not None
+    """Whether the solver finds such a call. A goal that is not is never reported as missed."""
+    return solve(domain_of(goal, domain)) is not None

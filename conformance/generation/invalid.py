@@ -11,7 +11,7 @@ import numpy as np
 
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.cases.solver import QUICK_ATTEMPTS, solve
+from convspec.conformance.cases.solver import solve
 from convspec.conformance.generation.random_cases import small_outline, small_recipes
 from convspec.spec.arguments import GRAD, VariableValue
 from convspec.spec.errors import ArgumentError
@@ -24,6 +24,8 @@ from convspec.spec.numerics.shapes import Shape
 _WAYS = 4
 # Not every draw can be made to break a given rule.
 _DRAWS = 16
+# The solver gives up sooner than usual on each, as there are further draws.
+_ATTEMPTS = 12
 # With a rule waived, nothing else keeps a tensor small.
 _MOST_ELEMENTS = 1_000_000
 # A box has five columns, each with a meaning of its own.
@@ -49,7 +51,7 @@ def _broken_rules(domain: Domain, precision: Precision, rng: Random) -> Iterator
         breaking = replace(domain.aimed_at(f"not all({rule.text})"), waived=name)
         outlines = (small_outline(breaking, rng) for _ in range(_DRAWS))
         # Not `affordable`: an invalid call has no cost, as its output may have no shape.
-        calls = (solve(breaking, outline.targets, QUICK_ATTEMPTS) for outline in outlines)
+        calls = (solve(breaking, outline.targets, _ATTEMPTS) for outline in outlines)
         buildable = (call for call in calls if call and _can_be_built(call))
         about = f"the rule {name} needs {rule.text.strip()}"
         for call in islice(buildable, _WAYS):

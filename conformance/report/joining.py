@@ -66,16 +66,19 @@ def _one_result_each(results: Iterable[Result]) -> list[Result]:
 
 
 def _sum_of(results: Sequence[Result]) -> Result:
-    """The worst verdict stands."""
+    """The worst verdict stands, and that result gives every field that is not added up here."""
     if len(results) == 1:
         return results[0]
     worst = min(results, key=lambda result: (_WORST_FIRST.index(result.status), -result.cases))
     accuracies = [result.accuracy for result in results if result.accuracy]
+    timed = [each.backend_seconds for each in results if each.backend_seconds is not None]
     sums = {
         "cases": sum(result.cases for result in results),
         "declined": sum(result.declined for result in results),
         "weak": sum(result.weak for result in results),
         "seconds": sum(result.seconds for result in results),
+        "backend_seconds": sum(timed) if timed else None,
+        "laws": sum((Counter(each.laws) for each in results), Counter()),
         "declined_reasons": sum((Counter(each.declined_reasons) for each in results), Counter()),
         "accuracy": max(accuracies, key=attrgetter("error_over_bound"), default=None),
         # What one run could not judge stays a problem, whatever the others found.

@@ -140,7 +140,9 @@ class Result(Record):
     no_verdict: str | None = None
     """Why it is unsupported, if that is not the backend's own choice."""
     seconds: float = 0.0
+    """What the operator and dtype took in all, with the checker's work and every backend's."""
     backend_seconds: float | None = None
+    """What this backend's calls took. None if it is emulated."""
 
 
 class Agreement(Record):

@@ -1,7 +1,8 @@
 """The tables of a report, as plain text that every format shares.
 
 To add a column, add a Column to `_verdict_columns` or `_timing_columns`. The terminal, Markdown and
-HTML all show it. A figure that the report does not hold yet needs a field in model.py first.
+HTML all show it. A row of verdicts is an operator and dtype, so a figure from a Result needs one
+column for each backend. A figure that the report does not hold yet needs a field in model.py first.
 """
 
 from collections import Counter, defaultdict

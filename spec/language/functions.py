@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Mapping, Sequence
 from functools import cache, partial, reduce
+from inspect import signature
 
 import numpy as np
 
@@ -39,7 +40,8 @@ ROUNDING_FUNCTIONS: dict[str, Rounding] = {
 def _elementwise_functions(numbers: Arithmetic) -> dict[str, Function]:
     """Each takes numbers, and is applied to every axis of a per-axis value.
 
-    One that rounds must return a Real with its error bound; numerics/special.py has examples.
+    One that rounds must return a Real with its error bound, and belongs in numerics/special.py.
+    Each must take complex values too, because `lint` differentiates formulas by a complex step.
     """
     roundings = {
         name: partial(arithmetic.to_whole, rounding)
@@ -82,6 +84,19 @@ def standard_functions(numbers: Arithmetic) -> Mapping[str, Function]:
     for fact in ("given", *DATA_FACTS):
         functions[fact] = operator.attrgetter(fact)
     return functions
+
+
+@cache
+def takes(name: str, count: int) -> bool:
+    """False if this is a standard function, and cannot be called with so many arguments."""
+    numbers = Arithmetic()
+    function = (_functions_across_axes(numbers) | _elementwise_functions(numbers)).get(name)
+    try:
+        if function:
+            signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
 
 
 def _clamp(number: Number, low: Number, high: Number) -> Number:

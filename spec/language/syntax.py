@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from convspec.spec.arguments import BACKWARD
 from convspec.spec.errors import ConvspecError, suggest
-from convspec.spec.language.functions import LOOP_FUNCTIONS
+from convspec.spec.language.functions import LOOP_FUNCTIONS, takes
 from convspec.spec.limits import MAX_CHARACTERS, MAX_FORMULA_DEPTH, MAX_OPERATIONS
 
 FORMULA_MISTAKES = (
@@ -289,6 +289,9 @@ class _Checker:
             self._refuse(node, f"unknown function {name!r}. {advice}")
         if node.keywords:
             self._refuse(node, f"{name}() takes no keywords")
+        is_spread = any(isinstance(argument, ast.Starred) for argument in node.args)
+        if not (is_spread or takes(name, len(node.args))):
+            self._refuse(node, f"{name}() does not take {len(node.args)} arguments")
         self._calls.add(name)
         self._operations += functions[name]
 

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Collection, Iterable, Iterator
+from copy import deepcopy
 
 from convspec.spec.language.syntax import Formula
 
@@ -28,6 +29,8 @@ _BRACKETS = {
     "ceil": (r"\left\lceil ", r"\right\rceil"),
     "sqrt": (r"\sqrt{", "}"),
 }
+# Each split doubles a statement's lines, and nobody could read more.
+_DEEPEST_SPLIT = 8
 
 
 def _name(name: str, is_spread: bool = False) -> str:
@@ -184,6 +187,8 @@ class Programs:
                         f"{indent}{_listed(getattr(target, 'elts', [target]))} = "
                         f"{self._reduced(target, value)}"
                     )
+                case ast.AugAssign() if branches := self._with_a_sum_each(statement, outer):
+                    yield from self._block([branches], outer)
                 case ast.AugAssign(target, _, value):
                     summed = self._subscript(self._indices(value) - self._indices(target, *outer))
                     terms = (
@@ -201,6 +206,22 @@ class Programs:
                     yield from self._block(body, [*outer, loop])
                 case ast.Expr(value):
                     yield indent + typeset(value)
+
+    def _with_a_sum_each(self, statement: ast.AugAssign, outer: list[ast.expr]) -> ast.If | None:
+        """The statement as an `if`, if a choice in it changes which indices are summed over."""
+        if len(outer) >= _DEEPEST_SPLIT:
+            return None
+        kept = self._indices(statement.target, *outer)
+        for choice in ast.walk(statement.value):
+            if isinstance(choice, ast.IfExp) and not self._indices(choice.test):
+                # What deepcopy finds in its memo, it takes to be the copy.
+                if_true, if_false = (
+                    deepcopy(statement, {id(choice): branch})
+                    for branch in (choice.body, choice.orelse)
+                )
+                if self._indices(if_true.value) - kept != self._indices(if_false.value) - kept:
+                    return ast.If(choice.test, [if_true], [if_false])
+        return None
 
     def _reduced(self, target: ast.expr, value: ast.expr) -> str:
         match target, value:
