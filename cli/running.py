@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import rich.progress
@@ -26,6 +27,7 @@ Arguments = dict[str, Any]
 
 # Each job loads the backends again, which is cheap and safe only for these.
 _CPU_BUILT_INS = {"numpy", "torch", "torch:cpu", "cupy:emulated", "onnxruntime"}
+# A job takes up to a gigabyte with PyTorch, and many cores do not promise that much each.
 _MOST_DEFAULT_JOBS = 8
 # A CI system cancels a job with SIGTERM, and a terminal that closes sends SIGHUP.
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -33,13 +35,19 @@ _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def _finish(outputs: Outputs, run: Callable[[Progress], Report]) -> int:
     """However the run ends, the files hold its report."""
+    stopping = Event()
+
+    def stop(*_: object) -> None:
+        stopping.set()
+        raise KeyboardInterrupt
+
     for number in _STOPPING_SIGNALS:
         # nohup, and a shell's background jobs, ignore some on purpose.
         if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, stop)
     try:
         outputs.prepare()
-        with _progress_bar() as progress:
+        with _progress_bar(stopping) as progress:
             result = run(progress)
     except Interrupted as interruption:
         result = interruption.report
@@ -69,7 +77,7 @@ def _deliver(outputs: Outputs, result: Report) -> int:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Progress]:
+def _progress_bar(stopping: Event) -> Iterator[Progress]:
     """It appears on first use, so that it stays out of a debugger's way."""
     errors = error_console()
     columns = (
@@ -84,6 +92,9 @@ def _progress_bar() -> Iterator[Progress]:
     task = bar.add_task("", total=1)
 
     def progress(label: str, done: float) -> None:
+        # Python drops an interrupt that comes in a finaliser, or in a garbage collector's callback.
+        if stopping.is_set():
+            raise KeyboardInterrupt
         if errors.is_terminal:
             bar.start()
             bar.update(task, description=printable(label), completed=done)

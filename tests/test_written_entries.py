@@ -8,6 +8,7 @@ from convspec import check
 from convspec.conformance.known.writing import add_entries
 from convspec.conformance.report.failures import known_failure_entries
 from convspec.conformance.report.verdict import last_line
+from convspec.conformance.runs.tasks import Interrupted
 
 SOURCE = """
 memory = {{}}
@@ -65,6 +66,22 @@ def test_a_suggested_entry_hides_no_gross_fault_inside_its_condition(
     assert check(path, cases=CASES, known=known, seed=3).ok
     plant(path, f"{second} if stride[0] > 1 else y")
     assert exit_code_of(path, cases=CASES, known=known, seed=3) == 1
+
+
+def test_an_entry_from_an_interrupted_run_is_no_broader(
+    backend, exit_code_of, monkeypatch, tmp_path
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("convspec.conformance.runs.attempts.confirmed", interrupt)
+    path, known = backend(SOURCE.format(fault=FAULTS["with a condition"])), tmp_path / "known.yaml"
+    with pytest.raises(Interrupted) as interruption:
+        check(path, cases=20)
+    add_entries(interruption.value.report.new_entries, known)
+    assert exit_code_of(path, cases=20, known=known) == 0
+    plant(path, "y + (np.arange(y.shape[2]) == y.shape[2] - 1) * np.float32(stride[0] > 1)")
+    assert exit_code_of(path, cases=20, known=known) == 1
 
 
 def test_gradients_that_go_wrong_with_an_output_are_one_finding_and_are_covered(backend, tmp_path):

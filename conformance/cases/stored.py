@@ -89,8 +89,9 @@ class StoredCase(Record):
                 raise ValueError(f"there is no input {name!r}")
             dtype = operator.dtype_of(name, precision)
             tensors[name] = np.array(tensor.values, dtype).reshape(tensor.shape)
-        for name in (name for name in operator.required_inputs if name not in tensors):
-            raise ValueError(f"{name} is required")
+        for name in operator.required_inputs:
+            if name not in tensors:
+                raise ValueError(f"{name} is required")
         shapes = {name: tensor.shape for name, tensor in tensors.items() if name != GRAD}
         if must_be_valid:
             attributes = {name: self.variables.get(name) for name in operator.spec.attributes}

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from hypothesis.database import DirectoryBasedExampleDatabase
 
-from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.stored import Record, StoredCase
 from convspec.conformance.judging.requests import failing_request, restored_case, restored_requests
 from convspec.conformance.runs.backend_run import BackendRun
@@ -28,7 +27,7 @@ class _StoredFailure(Record):
     earlier: list[StoredCase] = []
     repeats: bool = False
     one_in: int = 100
-    """It failed once in this many cases."""
+    """It failed once in this many cases. Until that is known, it is taken to be rare."""
 
 
 class Corpus:
@@ -66,10 +65,7 @@ class Corpus:
             outcome, why_unsettled = until_it_fails(
                 runner, case, stored.tensor, tries, _RETRY_SECONDS
             )
-            if outcome.declined is None and case.is_judged:
-                run.counts.add_judged(case, outcome)
-            recipe = Recipe(case.call, layouts=case.layouts, frozen=case.frozen, usage=case.usage)
-            attempt = run.attempts.record(recipe, case, outcome, earlier)
+            attempt = run.record(case, outcome, earlier)
             if not all(each.excuse for each in attempt.failures):
                 self._superseded[run].add(value)
             elif not why_unsettled:

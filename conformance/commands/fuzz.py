@@ -1,9 +1,8 @@
 """`fuzz`: explores until the time is up, giving each operator and dtype its turn."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice, takewhile
+from itertools import count, islice, takewhile
 from random import SystemRandom
 from time import monotonic
 
@@ -16,7 +15,14 @@ from convspec.conformance.generation.search import Search
 from convspec.conformance.report.model import Report
 from convspec.conformance.runs.backend_run import BackendRun
 from convspec.conformance.runs.jobs import Task
-from convspec.conformance.runs.loop import Deliver, LoopOptions, Progress, no_progress, run_units
+from convspec.conformance.runs.loop import (
+    Deliver,
+    LoopOptions,
+    Progress,
+    Stream,
+    no_progress,
+    run_units,
+)
 from convspec.conformance.runs.run import Run, Unit
 from convspec.conformance.runs.tasks import run_tasks
 from convspec.conformance.runs.unit_run import UnitRun
@@ -25,8 +31,9 @@ from convspec.conformance.timing.comparing import with_timings
 from convspec.conformance.triage.budget import MayGoOn
 
 # Planned cases come between Hypothesis's rounds, for their walks and their aim at boundaries. They
-# make up about a third.
-_PLANNED_PER_ROUND = 60
+# make up about a third. A few come before the strict cases, to show that the backend works at all.
+_PLANNED_BEFORE_STRICT = 20
+_PLANNED_AFTER_STRICT = 40
 # Strict cases vary little with the seed, so they are run again only now and then.
 _ROUNDS_PER_STRICT_RUN = 5
 # More cases than any run gets through, and so also the distance between the seeds of two jobs.
@@ -78,7 +85,7 @@ def _fuzz_units(
 ) -> None:
     corpus = Corpus(run.settings.database)
     options = LoopOptions(
-        schedule=partial(_steps, corpus),
+        schedule=partial(_schedule, corpus),
         seed=seed,
         deadline=deadline,
         on_news=corpus.keep_as_found,
@@ -88,13 +95,14 @@ def _fuzz_units(
     run_units(units, options, run, progress, deliver)
 
 
-def _steps(corpus: Corpus, unit_run: UnitRun, has_the_turn: MayGoOn) -> Iterator[None]:
+def _schedule(corpus: Corpus, unit_run: UnitRun, has_the_turn: MayGoOn) -> list[Stream]:
     # The stored cases are run at once, so that they are even if the unit never gets a turn.
     for each in unit_run.runs:
         corpus.retry(each)
-    searches = [_explore(unit_run, domain, has_the_turn) for domain in unit_run.owners]
-    # Each step of the result is one step of every search that has not ended.
-    return (None for _ in itertools.zip_longest(*searches))
+    return [
+        Stream(_explore(unit_run, domain, has_the_turn), owners)
+        for domain, owners in unit_run.owners.items()
+    ]
 
 
 def _explore(unit_run: UnitRun, domain: Domain, has_the_turn: MayGoOn) -> Iterator[None]:
@@ -111,12 +119,16 @@ def _explore(unit_run: UnitRun, domain: Domain, has_the_turn: MayGoOn) -> Iterat
         outcomes = unit_run.run_case(recipe, wanting())
         return max((outcome.worst_error.of_bound for outcome in outcomes), default=0.0)
 
-    for number in itertools.count():
-        for recipe in takewhile(lambda _: wanting(), islice(plan, _PLANNED_PER_ROUND)):
+    def run_planned(cases: int) -> Iterator[None]:
+        for recipe in takewhile(lambda _: wanting(), islice(plan, cases)):
             run_case(recipe)
             yield
+
+    for number in count():
+        yield from run_planned(_PLANNED_BEFORE_STRICT)
         if number % _ROUNDS_PER_STRICT_RUN == 0:
             yield from unit_run.run_strict_cases(domain, unit_run.seed + number)
+        yield from run_planned(_PLANNED_AFTER_STRICT)
         while wanting() and not search.run_round(run_case, may_go_on):
             yield
         if not wanting():

@@ -45,7 +45,7 @@ def replay(
     budget: float | str = defaults.BUDGET,
     spec: PathLike | Iterable[PathLike] = (),
 ) -> Report:
-    """Reruns each finding on its backend, or on `backend`. The new report has those that fail."""
+    """Reruns each finding on its backend, or on `backend`. The new report has a result for each."""
     settings = Settings.of({"timeout": timeout, "budget": budget, "spec": spec})
     return run_replay(report, backend, settings, in_process)
 

@@ -28,8 +28,12 @@ _LARGE = ORDINARY_COST.ceiling
 _SURPRISE = 15
 # The scheduler adds this much to any call.
 _JITTER_SECONDS = 0.005
+# The smallest calls take up to this many times their median.
+_OVERHEAD_SPREAD = 2
 # Each version is this many times the one before, so that all of them cost a third of their case.
 _STEP = 4
+# A cliff is looked for in finer steps, as each prediction must be close.
+_CLIFF_STEP = 2
 # Halving a size does not quite halve the cost if the size is odd.
 _STEP_TOLERANCE = 0.75
 # Time may grow with the square of the size. Anything steeper is a cliff.
@@ -98,7 +102,7 @@ def _extrapolated(timed: Sequence[_Timed], size: int, overhead: float = 0) -> fl
 def is_cliff(domain: Domain, call: Call, waited: float, probe: Probe) -> bool:
     """Whether a call that did not return within `waited` seconds should have, by smaller ones."""
     timed: list[_Timed] = []
-    for smaller in reversed(list(_smaller_calls(domain, call, 2))):
+    for smaller in reversed(list(_smaller_calls(domain, call, _CLIFF_STEP))):
         predicted = _extrapolated(timed, cost(smaller)) if timed else 0
         if _CLIFF * predicted >= waited:
             return False
@@ -146,7 +150,7 @@ class CallTimes:
         """What a call takes whatever its size, as when each is compiled."""
         smallest_quarter = sorted(self._finished)[: len(self._finished) // 4 + 1]
         usual = median(timed.seconds for timed in smallest_quarter) if smallest_quarter else 0
-        return 2 * usual + _JITTER_SECONDS
+        return _OVERHEAD_SPREAD * usual + _JITTER_SECONDS
 
     def _typical_seconds(self, call: Call) -> float:
         """Beyond the overhead, at the mean rate so far."""

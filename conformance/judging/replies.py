@@ -109,9 +109,10 @@ def _judge_gradients(
         yield judge_gap(gap, exchange, backend)
     elif reply.kind == "ok":
         inputs = case.operator.spec.inputs
-        for key in (key for key in reply.gradients if key not in inputs):
-            problem = f"{function} returned the key {key!r}, which is not an input's name"
-            raise ConvspecError(f"{backend.name}: {problem}. {suggest(key, inputs)}")
+        for key in reply.gradients:
+            if key not in inputs:
+                problem = f"{function} returned the key {key!r}, which is not an input's name"
+                raise ConvspecError(f"{backend.name}: {problem}. {suggest(key, inputs)}")
         for name in request.wanted:
             if name in reply.gradients:
                 yield _compared(f"d{name}", case.gradients[name], reply.gradients[name], exchange)

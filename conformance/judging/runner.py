@@ -54,7 +54,8 @@ class Runner:
             backward = self._call_backward(case, timeout)
 
         request = request_for(self.backend, case)
-        reply = self.worker.call(request, timeout, lambda: self._expects_outputs and case.outputs)
+        evaluate = (lambda: case.outputs) if self._expects_outputs else None
+        reply = self.worker.call(request, timeout, meanwhile=evaluate)
         self._expects_outputs = reply.kind != "declined"
         if reply.kind == "declined":
             return Outcome(declined=reply.detail, seconds=reply.seconds)
@@ -78,9 +79,8 @@ class Runner:
         self, case: Case, timeout: float | None, wanted: tuple[str, ...] | None = None
     ) -> Exchange:
         request = request_for(self.backend, case, "backward", wanted)
-        reply = self.worker.call(
-            request, timeout, lambda: self._expects_gradients and case.gradients
-        )
+        evaluate = (lambda: case.gradients) if self._expects_gradients else None
+        reply = self.worker.call(request, timeout, meanwhile=evaluate)
         self._expects_gradients = reply.kind == "ok"
         return Exchange(case, request, reply)
 

@@ -87,12 +87,14 @@ def _checked(file: YamlFile, number: int, entry: Entry, catalog: Catalog) -> Kno
         entry = entry.model_copy(update=plain)
     with blamed_on("tensor"):
         results = [name for operator in operators for name in _result_names(operator)]
-        for name in (name for name in entry.tensor if name not in results):
-            raise ConvspecError(f"no result is named {name!r}. {suggest(name, results)}")
+        for name in entry.tensor:
+            if name not in results:
+                raise ConvspecError(f"no result is named {name!r}. {suggest(name, results)}")
     with blamed_on("cases"):
-        for word in (word for word in entry.cases.split() if not _LISTED_CASE.fullmatch(word)):
-            quote = word[:_LONGEST_QUOTE]
-            raise ConvspecError(f"{quote!r} is not a case as --write-known lists them")
+        for word in entry.cases.split():
+            if not _LISTED_CASE.fullmatch(word):
+                quote = word[:_LONGEST_QUOTE]
+                raise ConvspecError(f"{quote!r} is not a case as --write-known lists them")
 
     conditions = {}
     elements = {}

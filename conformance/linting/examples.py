@@ -54,8 +54,9 @@ def _results(operator: Operator, example: Example) -> Iterator[tuple[str, Expect
 
 
 def _check_names(names: Iterable[str], known: Collection[str]) -> None:
-    for name in (name for name in names if name not in known):
-        raise ArgumentError(f"no formula gives {name!r}. {suggest(name, known)}")
+    for name in names:
+        if name not in known:
+            raise ArgumentError(f"no formula gives {name!r}. {suggest(name, known)}")
 
 
 def _literal(name: str, values: object, dtype: DType | type = float) -> Array:

@@ -1,6 +1,6 @@
 """One backend on one operator and dtype: which cases it takes, and when it has had enough."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from convspec.conformance.runs.counts import Counts
 from convspec.conformance.runs.run import LoadedBackend, Unit
 from convspec.conformance.runs.status import Totals, status_of
 from convspec.conformance.triage.faults import Occurrence
+from convspec.conformance.worker.protocol import Request
 from convspec.spec.model.call import Call
 from convspec.spec.numerics.precision import PRECISIONS
 
@@ -98,8 +99,11 @@ class BackendRun:
         self._postponed.sort(key=lambda recipe: cost(recipe.call))
         return self._postponed.pop(0) if self._postponed else None
 
-    def admits(self, recipe: Recipe, is_own: bool, was_postponed: bool) -> bool:
-        """Whether there is time and memory for a case. A slow one of its own is put off, once."""
+    def take_on(self, recipe: Recipe, is_own: bool, was_postponed: bool) -> bool:
+        """Times smaller versions, and returns whether there is time and memory for the case.
+
+        If not, one of its own is counted as too large, or is put off, once, if it is only slow.
+        """
         if not self.may_go_on():
             return False
         obstacle = self._obstacle(recipe, was_postponed)
@@ -137,10 +141,22 @@ class BackendRun:
     def attempt(self, recipe: Recipe, case: Case, with_gradients: bool = True) -> Attempt:
         """Runs a case and keeps its failures. It does not count as one of the cases asked for."""
         attempt = self.attempts.run(recipe, case, with_gradients)
+        self._count_crashes(case, attempt)
+        return attempt
+
+    def record(self, case: Case, outcome: Outcome, earlier: Sequence[Request]) -> Attempt:
+        """Counts a stored case that has been run again, and keeps its failures."""
+        if outcome.declined is None and case.is_judged:
+            self.counts.add_judged(case, outcome)
+        recipe = Recipe(case.call, layouts=case.layouts, frozen=case.frozen, usage=case.usage)
+        attempt = self.attempts.record(recipe, case, outcome, earlier)
+        self._count_crashes(case, attempt)
+        return attempt
+
+    def _count_crashes(self, case: Case, attempt: Attempt) -> None:
         for each in attempt.failures:
             if each.failure.ends_worker and case.is_judged and not each.excuse:
                 self._crashes += _MOST_CRASHES if each.failure.kind == "timeout" else 1
-        return attempt
 
     def run(self, recipe: Recipe, case: Case, is_own: bool) -> Attempt:
         """Runs a case and counts it."""
@@ -175,7 +191,8 @@ class BackendRun:
 
     def investigate(self, deadline: float) -> None:
         self.attempts.investigate(self.counts.judged, self.limits.budget, deadline)
-        # The crashes are explained now, so a run that goes on may look for other faults.
+
+    def forgive_crashes(self) -> None:
         self._crashes = 0
 
     def totals(self) -> Totals:

@@ -10,7 +10,7 @@ from convspec.conformance.generation.random_cases import small_recipe
 from convspec.conformance.judging.requests import request_for
 from convspec.conformance.runs.backend_run import BackendRun
 from convspec.conformance.runs.laws import check_laws
-from convspec.conformance.runs.loop import Deliver, LoopOptions, Progress, run_units
+from convspec.conformance.runs.loop import Deliver, LoopOptions, Progress, Stream, run_units
 from convspec.conformance.runs.run import Run, Unit
 from convspec.conformance.runs.unit_run import UnitRun
 from convspec.conformance.triage.budget import MayGoOn
@@ -21,10 +21,14 @@ _NARROWEST_FIRST = ("float16", "tf32", "float32", "float64", "bfloat16")
 
 
 def check_unit(unit: Unit, run: Run, progress: Progress, deliver: Deliver) -> None:
-    run_units([unit], LoopOptions(_steps, run.settings.seed), run, progress, deliver)
+    run_units([unit], LoopOptions(_schedule, run.settings.seed), run, progress, deliver)
 
 
-def _steps(unit_run: UnitRun, has_the_turn: MayGoOn) -> Iterator[None]:
+def _schedule(unit_run: UnitRun, has_the_turn: MayGoOn) -> list[Stream]:
+    return [Stream(_steps(unit_run))]
+
+
+def _steps(unit_run: UnitRun) -> Iterator[None]:
     for each in unit_run.runs:
         _start_afresh(each)
     for domain, owners in unit_run.owners.items():

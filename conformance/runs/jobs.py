@@ -17,7 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import cast
 
 from convspec.conformance.report.model import Command, Report
-from convspec.conformance.runs.loop import Deliver, Progress, no_progress
+from convspec.conformance.runs.loop import Deliver, Progress
 from convspec.conformance.runs.run import Run, Unit, one_thread
 from convspec.conformance.settings import Settings
 from convspec.spec.errors import ConvspecError
@@ -97,12 +97,17 @@ class _Job:
             raise KeyboardInterrupt
 
     @classmethod
+    def _end_if_stopped(cls, *_: object) -> None:
+        """Also after every step, as Python drops an interrupt that comes in a finaliser."""
+        if cls._is_stopped:
+            raise KeyboardInterrupt
+
+    @classmethod
     @contextmanager
     def _stoppable_run(cls) -> Iterator[Run]:
         cls._is_busy = True
         try:
-            if cls._is_stopped:
-                raise KeyboardInterrupt
+            cls._end_if_stopped()
             if cls._run is None:
                 cls._resources.enter_context(one_thread())
                 loading = Run.of(cls._command, cls._settings).loaded()
@@ -121,5 +126,5 @@ class _Job:
         with cls._stoppable_run() as run:
             parts = [run.report()]
             with suppress(KeyboardInterrupt):
-                task(run, no_progress, parts.append)
+                task(run, cls._end_if_stopped, parts.append)
             return parts

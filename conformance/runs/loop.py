@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from math import inf
 from statistics import fmean
 from time import monotonic
+from typing import NamedTuple
 
 from convspec.conformance.report.joining import joined
 from convspec.conformance.report.model import Report
@@ -26,14 +27,24 @@ _LONGEST_TURN_SECONDS = 2.0
 # One unit's investigation may take this share of the time left, or more if there are few units.
 _INVESTIGATION_SHARE = 1 / 4
 # A failure that is found as the time runs out is still shrunk for this long.
-_SHORTEST_INVESTIGATION_SECONDS = 1.0
+_LATE_INVESTIGATION_SECONDS = 1.0
 
 Progress = Callable[[str, float], None]
 """Told what is running, and what share of the whole is done."""
 Deliver = Callable[[Report], None]
 """Given results as a part of the run's report."""
-Schedule = Callable[[UnitRun, MayGoOn], Iterator[None]]
-"""Prepares a unit and returns its steps. A step of many cases asks whether the turn is over."""
+
+
+class Stream(NamedTuple):
+    """A sequence of cases. Those of one unit get equal shares of its turns."""
+
+    steps: Iterator[None]
+    owners: Sequence[BackendRun] = ()
+    """Its share ends as soon as one of these has crashed too often to go on."""
+
+
+Schedule = Callable[[UnitRun, MayGoOn], list[Stream]]
+"""Prepares a unit and returns its streams. A step of many cases asks whether the turn is over."""
 
 
 def no_progress(label: str, done: float) -> None:
@@ -75,8 +86,8 @@ def run_units(
                 turns_left = max(_TURNS - lap, 1) * len(active) - number
                 current.take_turn(_turn_seconds(deadline, turns_left), show_progress)
                 share = max(_INVESTIGATION_SHARE, 1 / len(active))
-                seconds = max(share * (deadline - monotonic()), _SHORTEST_INVESTIGATION_SECONDS)
-                if current.investigate(seconds) and options.checkpoint:
+                seconds = max(share * (deadline - monotonic()), _LATE_INVESTIGATION_SECONDS)
+                if current.investigate(monotonic() + seconds) and options.checkpoint:
                     so_far = joined([run.report(), *(each.report() for each in in_progress)])
                     options.checkpoint(so_far.model_copy(update={"interrupted": True}))
             if not active or monotonic() > deadline:
@@ -100,44 +111,49 @@ class _UnitInProgress:
         self._is_open_ended = options.deadline < inf
         limits = Limits(run.settings.cases, run.settings.budget, self._is_open_ended)
         self._unit_run = UnitRun(run, unit, options.seed, limits, options.on_news)
-        self._steps: Iterator[None] = iter(())
+        self._streams: list[Stream] = []
+        self._current_owners: Sequence[BackendRun] = ()
         self._end_of_turn = -inf
         self._seconds = 0.0
-        self._has_run_all_steps = False
         self.is_finished = False
 
     def prepare(self) -> None:
-        self._steps = self._options.schedule(self._unit_run, self._has_the_turn)
+        self._streams = self._options.schedule(self._unit_run, self._has_the_turn)
 
     def _has_the_turn(self) -> bool:
-        # Backends that keep crashing can go on only once their crashes have been investigated.
-        is_stuck = self._is_open_ended and not any(each.is_healthy for each in self._unit_run.runs)
-        return monotonic() < self._end_of_turn and not is_stuck
+        is_healthy = all(owner.is_healthy for owner in self._current_owners)
+        return is_healthy and monotonic() < self._end_of_turn
 
     def take_turn(self, seconds: float, show_progress: Callable[[UnitRun], None]) -> None:
         if seconds <= 0:
             return
+        start = monotonic()
+        streams = list(self._streams)
         with self._timed():
-            self._end_of_turn = monotonic() + seconds
             show_progress(self._unit_run)
-            for _ in self._steps:
-                if not self._has_the_turn():
-                    return
-                show_progress(self._unit_run)
-            self._has_run_all_steps = True
+            for number, stream in enumerate(streams, 1):
+                self._end_of_turn = start + seconds * number / len(streams)
+                self._current_owners = stream.owners
+                for _ in stream.steps:
+                    show_progress(self._unit_run)
+                    if not self._has_the_turn():
+                        break
+                else:
+                    self._streams.remove(stream)
 
-    def investigate(self, seconds: float) -> bool:
+    def investigate(self, deadline: float) -> bool:
         """Returns whether there was anything new."""
-        deadline = monotonic() + seconds
         has_news = False
         with self._timed():
             for each in self._unit_run.runs:
                 is_new = each.attempts.log.has_unexplained
                 each.investigate(deadline)
+                # The crashes are explained now, so a run that goes on may look for other faults.
+                each.forgive_crashes()
                 if is_new and self._options.on_findings:
                     self._options.on_findings(each)
                 has_news |= is_new
-        self.is_finished = self._has_run_all_steps
+        self.is_finished = not self._streams
         return has_news
 
     @contextmanager

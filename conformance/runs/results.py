@@ -124,5 +124,5 @@ def _not_asked_for(run: BackendRun) -> Iterator[_Omission]:
         )
     unchecked = ", ".join(law for law, cases in run.counts.laws.items() if not cases)
     if unchecked and run.status != "fail":
-        full = f"the laws {unchecked}: they need calls or results that the backend does not offer"
+        full = f"the laws {unchecked}: no case had right results for all of their calls"
         yield _Omission("laws", full=full)

@@ -73,7 +73,7 @@ class UnitRun:
             return []
         others = [] if was_postponed else [r for r in self.runs if r.domain != owners[0].domain]
         accepting = [*owners, *(each for each in others if each.domain.admits(recipe.call))]
-        runs = [each for each in accepting if each.admits(recipe, each in owners, was_postponed)]
+        runs = [each for each in accepting if each.take_on(recipe, each in owners, was_postponed)]
         # Backends share a case's expected values, unless their LOW_PRECISION differs.
         case_in = cache(recipe.build)
         attempts = {

@@ -50,7 +50,7 @@ def failures_at_full_size(
 
 
 def _results(reply: Reply, passes: Passes) -> Mapping[str, Array]:
-    return reply.outputs or {} if passes == "forward" else reply.gradients
+    return (reply.outputs or {}) if passes == "forward" else reply.gradients
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,11 @@ class Fault:
     """Its cases give the same wrong results each time."""
     script: Script | None = None
 
+    @property
+    def may_be_steady(self) -> bool:
+        """True until it has been tested, so that an interrupted run writes the narrowest entry."""
+        return self.is_steady or self.script is None
+
     @classmethod
     def of(cls, occurrence: Occurrence) -> "Fault":
         return cls(occurrence.case, occurrence.failure, (replace(occurrence, history=()),))

@@ -72,7 +72,7 @@ def _entries(fault: Fault, backend: str, sent: Sequence[SentCase]) -> Iterator[E
         for failure in (member.failure, *member.also_wrong):
             failures.setdefault(failure.signature, {})[member.case.digest] = failure
     covered = []
-    if when and fault.is_steady:
+    if when and fault.may_be_steady:
         covered = [each.digest for each in sent if holds_in(when, operator, each.scope)]
     demands: list[str] = []
     if fault.case.demand != "conform":
@@ -91,7 +91,7 @@ def _entries(fault: Fault, backend: str, sent: Sequence[SentCase]) -> Iterator[E
             "observed": _symptoms(seen) if kind == "value" else [],
             "raises": sorted({failure.raised for failure in seen if failure.raised}),
             "reason": _REASON,
-            "cases": _listing(covered, by_case, fault.is_steady),
+            "cases": _listing(covered, by_case, fault.may_be_steady),
         }
         yield {key: value for key, value in entry.items() if value}
 
