@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 import pytest
-from hypothesis import find, given
+from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
 from convspec import cases
@@ -38,6 +38,18 @@ def test_every_drawn_case_is_valid(op, data):
     assert case.call.operator.bind(shapes, case.call.attributes).values == case.call.values
     case.check_data()
     assert all(np.isfinite(tensor.astype(float)).all() for tensor in case.tensors.values())
+
+
+def test_hypothesis_seldom_repeats_a_call():
+    calls = set()
+
+    @settings(max_examples=100)
+    @given(cases("conv2d"))
+    def collect(case):
+        calls.add(repr(case.call.values))
+
+    collect()
+    assert len(calls) >= 80
 
 
 def test_hypothesis_shrinks_cases():

@@ -22,6 +22,7 @@ from convspec.conformance.generation.factors import (
     factors_of,
 )
 from convspec.conformance.generation.outline import Outline
+from convspec.conformance.generation.strategies import without_mutations
 from convspec.spec.arguments import GRAD
 from convspec.spec.evaluation.inspection import count_terms
 from convspec.spec.model.variables import Component, Variable
@@ -80,9 +81,7 @@ class SearchSpace:
         levels = st.tuples(*map(st.sampled_from, self._levels))
         free_sizes = st.tuples(*[st.sampled_from(self._free_sizes)] * _MOST_FREE_SIZES)
         point = st.builds(Point, levels, free_sizes, st.sampled_from(_COSTS))
-        # Hypothesis follows each example with five in which one draw is copied over another, which
-        # means nothing here. It leaves the elements of a unique list alone.
-        return st.lists(point, min_size=1, max_size=1, unique_by=id).map(lambda points: points[0])
+        return without_mutations(point)
 
     def random_point(self, rng: Random) -> Point:
         levels = [rng.choice(levels) for levels in self._levels]

@@ -4,8 +4,10 @@ Each factor's level and variant are draws of their own, simplest first, so Hypot
 case one thing at a time. The solver then makes the call valid, so nothing is filtered out.
 """
 
+from operator import itemgetter
 from pathlib import Path
 from random import Random
+from typing import TypeVar
 
 from hypothesis import strategies as st
 
@@ -19,6 +21,8 @@ from convspec.spec.errors import ConvspecError
 from convspec.spec.language.syntax import Place
 from convspec.spec.model.catalog import operator_named
 from convspec.spec.numerics.precision import precision_named
+
+T = TypeVar("T")
 
 
 def cases(
@@ -36,7 +40,15 @@ def cases(
             raise ConvspecError(f"no valid case of {op} was found that meets {supports!r}")
         return recipe.build(precision)
 
-    return st.builds(build, _selections(domain), st.integers(0, 2**32 - 1))
+    return without_mutations(st.builds(build, _selections(domain), st.integers(0, 2**32 - 1)))
+
+
+def without_mutations(strategy: st.SearchStrategy[T]) -> st.SearchStrategy[T]:
+    """Hypothesis follows each example with five in which one draw is copied over another.
+
+    Here that mostly repeats the case. It leaves the elements of a unique list alone.
+    """
+    return st.lists(strategy, min_size=1, max_size=1, unique_by=id).map(itemgetter(0))
 
 
 @st.composite
