@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import os
 import subprocess
@@ -12,6 +13,7 @@ from launchers import discard_those_with_torch, reused_processes
 
 from convspec import check
 from convspec.conformance.runs.attempts import Attempts
+from convspec.conformance.timing import workloads
 
 settings.register_profile(
     "seeded",
@@ -47,6 +49,11 @@ def _with_reused_launchers(monkeypatch):
 def _with_memory_given_back():
     yield
     discard_those_with_torch()
+    # The latest workload's tensors are kept for the next backend.
+    workloads._data.cache_clear()
+    gc.collect()
+    # glibc keeps what has been freed. Other allocators have no such call.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
 @pytest.fixture
