@@ -50,6 +50,7 @@ def line_of(fragment):
             "Q must stand alone",
         ),
         ("default: zeros", "default: zero", "must be one of 'zeros'"),
+        ("    differences:", "    diferences:", "Did you mean 'differences'?"),
         ("name: torch.nn", "nme: torch.nn", "Did you mean 'name'?"),
         ("optional: true", "optinal: true", "Did you mean 'optional'?"),
         ("type: enum", "type: choice", "Input should be 'int', 'float', 'bool' or 'enum'"),

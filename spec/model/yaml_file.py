@@ -69,14 +69,26 @@ class YamlFile:
             for item in node.value:
                 self._refuse_repeated_keys(item)
 
-    def place(self, *keys: str | int) -> Place:
-        """Where the value under these keys starts, or the nearest thing above it that exists."""
+    def _node_under(self, keys: Sequence[str | int]) -> yaml.Node | None:
         node = self._root
         for key in keys:
             if isinstance(node, yaml.MappingNode):
                 node = self._children[node].get(key, node)
             elif isinstance(node, yaml.SequenceNode) and isinstance(key, int):
                 node = node.value[key]
+        return node
+
+    def _place_of_key(self, keys: Sequence[str | int]) -> Place:
+        """Where the last key itself is written. Its value may start on a later line."""
+        mapping = self._node_under(keys[:-1])
+        for key, _ in mapping.value if isinstance(mapping, yaml.MappingNode) else ():
+            if key.value == keys[-1]:
+                return self._place_of(key.start_mark)
+        return self.place(*keys)
+
+    def place(self, *keys: str | int) -> Place:
+        """Where the value under these keys starts, or the nearest thing above it that exists."""
+        node = self._node_under(keys)
         if node is None:
             return Place(str(self.path), 1)
         return self._place_of(node.start_mark).below(getattr(node, "style", None) in ("|", ">"))
@@ -92,11 +104,14 @@ class YamlFile:
             first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
             keys = first["loc"]
             message = first["msg"]
+            place = self.place(*keys)
             if first["type"] == "extra_forbidden":
                 allowed = _keys_allowed(adapter.json_schema(), keys[:-1])
                 message = f"unknown key. {suggest(str(keys[-1]), allowed)}"
+                place = self._place_of_key(keys)
             path = ".".join(key for key in keys if isinstance(key, str))
-            raise self.error(keys, f"{path}: {message}" if path else message) from None
+            problem = f"{path}: {message}" if path else message
+            raise ConvspecError(f"{place}: {problem}") from None
 
 
 def _keys_allowed(schema: dict[str, Any], keys: Sequence[str | int]) -> list[str]:
