@@ -82,6 +82,13 @@ def test_a_default_run_sends_what_breaks_real_kernels(backend, tmp_path):
     assert set(SITUATIONS) - set((tmp_path / "seen").read_text().splitlines()) == set()
 
 
+def test_a_default_run_reaches_all_it_aims_at():
+    (result,) = check("numpy", ops="conv2d", dtypes="float32").results
+    kinds = {"options", "pairs of options", "sizes", "layouts", "limits of rules"}
+    assert kinds <= result.coverage.keys()
+    assert [goal for reach in result.coverage.values() for goal in reach.missed] == []
+
+
 def test_a_goal_that_no_judged_case_met_is_reported_as_missed(backend):
     path = backend("""
         def conv1d(x, w, groups):

@@ -1,5 +1,6 @@
 """An operator defined in one YAML file outside the package."""
 
+import json
 import re
 from pathlib import Path
 from random import Random
@@ -10,6 +11,7 @@ import yaml
 from convspec import ConvspecError, check
 from convspec.conformance.linting.lint import lint
 from convspec.spec.model.catalog import built_in, read_operators
+from convspec.spec.model.schema import SpecFile
 
 ROOT = Path(__file__).parents[1]
 SPEC = ROOT / "examples/avg_pool.yaml"
@@ -218,3 +220,8 @@ def test_a_damaged_spec_gets_only_clear_errors(tmp_path, first_seed):
         except ConvspecError as error:
             problems = [str(error)]
         assert all(".yaml" in problem.partition("\n")[0] for problem in problems), seed
+
+
+def test_the_published_schema_is_current():
+    published = json.loads((ROOT / "docs/spec.schema.json").read_text())
+    assert published == SpecFile.model_json_schema(), "run make docs"
