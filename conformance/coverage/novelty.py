@@ -40,10 +40,14 @@ class Novelty:
         keys = np.array([self._keys[feature] for feature in enumerate(features)])
         return np.asarray(np.bitwise_xor.reduce(keys[_triples(len(keys))], axis=1))
 
+    def _unseen_share(self, slots: Array) -> float:
+        return 1 - float(self._is_seen[slots].mean())
+
     def of(self, features: Sequence[Hashable]) -> float:
-        return 1 - float(self._is_seen[self._slots(features)].mean())
+        return self._unseen_share(self._slots(features))
 
     def add(self, features: Sequence[Hashable]) -> None:
-        if self.of(features) < _SATURATED:
+        slots = self._slots(features)
+        if self._unseen_share(slots) < _SATURATED:
             self._is_seen[:] = False
-        self._is_seen[self._slots(features)] = True
+        self._is_seen[slots] = True
