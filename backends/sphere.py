@@ -33,8 +33,8 @@ def rotations(bandwidth: int) -> Array:
 
 
 def harmonics(unit_vectors: Any, bandwidth: int) -> Iterator[Any]:
-    """The bandwidth^2 harmonics, scaled so that summing Y(u) Y(v) over them gives the sum of (2l +
-    1) P_l(u . v)."""
+    """The bandwidth^2 harmonics, scaled so that summing Y(u) Y(v) over them gives the sum of
+    (2l + 1) P_l(u . v)."""
     x, y, z = unit_vectors
     cosine, sine, diagonal = 1 + 0 * z, 0 * z, 1.0
     for order in range(bandwidth):

@@ -1,5 +1,7 @@
-"""Measures every CPU row of the speed targets, at one thread: python benchmarks/speed.py [suite
-kernels scaling]"""
+"""Measures every CPU row of the speed targets, at one thread.
+
+python benchmarks/speed.py [suite kernels scaling]
+"""
 
 import os
 import sys

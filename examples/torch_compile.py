@@ -1,5 +1,6 @@
-"""torch.compile's kernels, forward and backward: convspec check examples/torch_compile.py --budget
-5m
+"""torch.compile's kernels, forward and backward.
+
+convspec check examples/torch_compile.py --budget 5m
 
 convspec keeps torch.compile from going eager after a few shapes, so each case is compiled, which
 takes seconds.

@@ -9,8 +9,8 @@ from convspec.backends.cupy.moving import widened
 
 
 class _Factorised(ConvTranspose):
-    """`left @ right` is the kernel of each input channel, with axes that `order` puts as (C, O, KH,
-    KW)."""
+    """`left @ right` is the kernel of each input channel, with axes that `order` puts as
+    (C, O, KH, KW)."""
 
     def __init__(
         self,
