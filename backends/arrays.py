@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convspec.backends import trouble
-from convspec.backends.layouts import Placement
+from convspec.backends.layouts import MARGIN, Placement
 from convspec.backends.resident import watch_resident_memory
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.numerics.precision import PRECISIONS, Array
@@ -65,8 +65,17 @@ class NumpyArrays:
         return self.xp.array(values.view(values.dtype.type))
 
     def view(self, memory: Any, shape: tuple[int, ...], place: Placement) -> Any:
+        """Its storage begins after the margin, so that most tensors start at offset 0 of theirs."""
         strides = tuple(stride * memory.itemsize for stride in place.strides)
-        return self.xp.lib.stride_tricks.as_strided(memory[place.offset :], shape, strides)
+        storage = self._as_storage(memory[MARGIN:])
+        return self.xp.lib.stride_tricks.as_strided(storage[place.offset :], shape, strides)
+
+    def _as_storage(self, part: Any) -> Any:
+        """The same memory, as an array that is no view of a larger one."""
+        return np.frombuffer(part.view(np.uint8).data, part.dtype)
+
+    def mark_changed(self, tensor: Any) -> None:
+        """Its memory has been written to from outside."""
 
     def download(self, array: Any) -> Array:
         return np.asarray(array)
@@ -114,6 +123,10 @@ class CupyArrays(NumpyArrays):
                 f"CuPy finds no usable GPU ({error}); it needs an NVIDIA card and driver"
             ) from None
 
+    def _as_storage(self, part: Any) -> Any:
+        memory = self.xp.cuda.UnownedMemory(part.data.ptr, part.nbytes, part, part.device.id)
+        return self.xp.ndarray(part.shape, part.dtype, self.xp.cuda.MemoryPointer(memory, 0))
+
     def download(self, array: Any) -> Array:
         return np.asarray(array.get())
 
@@ -145,7 +158,12 @@ class TorchArrays(NumpyArrays):
         return self.torch.tensor(values, device=self.device)
 
     def view(self, memory: Any, shape: tuple[int, ...], place: Placement) -> Any:
-        return memory.as_strided(shape, place.strides, place.offset)
+        storage = memory.untyped_storage()[MARGIN * memory.element_size() :]
+        return memory.new_empty(0).set_(storage, place.offset, shape, place.strides)
+
+    def mark_changed(self, tensor: Any) -> None:
+        # A right kernel may keep what it made of a tensor for as long as its version stays.
+        self.torch.autograd.graph.increment_version(tensor)
 
     def download(self, array: Any) -> Array:
         if array.dtype == self.torch.bfloat16:

@@ -1,6 +1,7 @@
 """The ways a tensor may lie in memory."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,14 @@ from numpy.lib.stride_tricks import as_strided
 from convspec.spec.numerics.precision import Array
 
 CONTIGUOUS = "contiguous"
-LAYOUTS = (CONTIGUOUS, "channels_last", "transposed", "sliced", "padded", "offset", "broadcast")
+# The second half of a tensor that is twice as long along one axis, as `chunk` and `split` give.
+_SLICED_AXES = {f"axis{axis}_slice": axis for axis in range(5)}
+LAYOUTS = (
+    *(CONTIGUOUS, "channels_last", "transposed", "sliced", "padded", "offset", "broadcast"),
+    *_SLICED_AXES,
+)
+
+Difference = Literal["none", "strides", "elements"]
 
 # In elements. It keeps the start aligned to 256 bytes in every dtype, as an allocator would.
 MARGIN = 256
@@ -19,30 +27,34 @@ FAR_INDEX = -(2**40)
 
 @dataclass(frozen=True)
 class Placement:
-    """Strides and offset, in elements."""
+    """In elements. The offset is from the start of the tensor's storage."""
 
     strides: tuple[int, ...]
     offset: int
 
 
+@lru_cache(maxsize=1024)
 def placement(shape: tuple[int, ...], layout: str) -> Placement:
     order = list(range(len(shape)))
     if layout == "channels_last" and len(shape) > 2:
         order.append(order.pop(1))
     elif layout == "transposed":
         order[-2:] = order[-2:][::-1]
-    strides, step = [0] * len(shape), 2 if layout == "sliced" else 1
+    strides = [0] * len(shape)
+    step = 2 if layout == "sliced" else 1
+    offset = int(layout == "offset")
     for axis in reversed(order):
         strides[axis] = step
         step *= max(shape[axis], 1) + (layout == "padded")
+        if axis == _SLICED_AXES.get(layout):
+            offset = step
+            step *= 2
     if layout == "broadcast":
         strides[0] = 0
-    return Placement(tuple(strides), int(layout == "offset"))
+    return Placement(tuple(strides), offset)
 
 
-def layout_difference(
-    shape: tuple[int, ...], layout: str
-) -> Literal["none", "strides", "elements"]:
+def layout_difference(shape: tuple[int, ...], layout: str) -> Difference:
     """How a layout differs from the contiguous one.
 
     Along an axis of length 1, another stride moves no element. Libraries still go by it.
@@ -65,7 +77,7 @@ def feasible_layout(values: Array, layout: str) -> str:
 
 
 def lay_out(values: Array, layout: str, margin: float = np.nan) -> tuple[Array, Placement]:
-    """Flat memory that holds the values.
+    """Flat memory that holds the values. The tensor's storage starts MARGIN elements into it.
 
     The rest of it is poisoned, so that a stray read or write shows.
     """
@@ -80,4 +92,4 @@ def lay_out(values: Array, layout: str, margin: float = np.nan) -> tuple[Array, 
     as_strided(
         memory[start:], values.shape, [stride * memory.itemsize for stride in place.strides]
     )[...] = values
-    return memory, Placement(place.strides, start)
+    return memory, place

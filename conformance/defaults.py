@@ -1,6 +1,6 @@
 """The default settings. Help texts quote them, so this imports nothing."""
 
-CASES = 300
+CASES = 500
 """For each operator and dtype: enough to reach every coverage goal within a few seconds."""
 CASES_BEFORE_BENCH = 30
 SEED = 1

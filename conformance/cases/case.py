@@ -9,15 +9,18 @@ from typing import Literal
 import numpy as np
 
 from convspec.backends.layouts import CONTIGUOUS, feasible_layout
+from convspec.conformance.cases.sharp_data import SeededData
+from convspec.conformance.cases.tiling import Periods, evaluate_tiled, part_of
 from convspec.conformance.worker.protocol import Usage
 from convspec.spec.arguments import GRAD
 from convspec.spec.evaluation.data import broken_data_rules, check_data_rules
-from convspec.spec.evaluation.expected import Expected, Forward, evaluate
+from convspec.spec.evaluation.expected import Expected, Forward
 from convspec.spec.language.values import Scope, TensorFacts
 from convspec.spec.model.call import Call
 from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import Array, Precision
 from convspec.spec.numerics.real import largest
+from convspec.spec.numerics.shapes import Shape
 
 Demand = Literal["conform", "exact", "refuse", "survive"]
 """What the backend must do: give the spec's results; do so at exact ties too; raise; or merely not
@@ -52,9 +55,13 @@ class Case:
     """A further way in which it is called, after the plain calls."""
     ignored: Array | None = None
     """Elements of the first output, and of any output shaped like it, that are left unjudged."""
+    periods: Periods = field(default_factory=dict)
+    """If it is tiled, `tensors` and the expected values hold only the items that repeat."""
+    sources: Mapping[str, SeededData] = field(default_factory=dict)
+    """For the tensors that a reproducer can make from a seed."""
 
     def __repr__(self) -> str:
-        shapes = ", ".join(f"{name}: {tensor.shape}" for name, tensor in self.inputs.items())
+        shapes = ", ".join(f"{name}: {self.shape(name)}" for name in self.inputs)
         title = f"{self.operator.name} {self.precision.name} case"
         return f"<{title}; {shapes}; {self.call.attributes}>"
 
@@ -69,6 +76,15 @@ class Case:
     @property
     def inputs(self) -> dict[str, Array]:
         return {name: tensor for name, tensor in self.tensors.items() if name != GRAD}
+
+    @cached_property
+    def part(self) -> Call:
+        """The call that `tensors` have the shapes of."""
+        return part_of(self.call, self.periods)
+
+    def shape(self, tensor: str) -> Shape:
+        """As the backend gets it."""
+        return self.call.shape(tensor) if self.periods else self.tensors[tensor].shape
 
     @property
     def differentiable(self) -> tuple[str, ...]:
@@ -102,7 +118,7 @@ class Case:
     @cached_property
     def scope(self) -> Scope:
         """What a known failure's condition sees."""
-        facts = {**self.call.tensor_facts, GRAD: TensorFacts(self.tensors[GRAD].shape)}
+        facts = {**self.call.tensor_facts, GRAD: TensorFacts(self.shape(GRAD))}
         for name, values in self.tensors.items():
             facts[name] = replace(facts[name], layout=self.layout(name), largest=largest(values))
         return {**self.call.values, **facts, "dtype": self.precision.name}
@@ -111,18 +127,19 @@ class Case:
         return replace(self, zero_margins=frozenset(self.tensors), has_zeroed_heap=True)
 
     def with_tensor(self, name: str, values: Array) -> "Case":
-        return replace(self, tensors={**self.tensors, name: values})
+        sources = {key: source for key, source in self.sources.items() if key != name}
+        return replace(self, tensors={**self.tensors, name: values}, sources=sources)
 
     def without_results(self) -> "Case":
         """A copy to keep, without the cached expected values, which are large."""
         return replace(self)
 
     def broken_data_rules(self) -> list[str]:
-        return broken_data_rules(self.call, self.inputs, self.precision)
+        return broken_data_rules(self.part, self.inputs, self.precision)
 
     def check_data(self) -> None:
         """Raises ArgumentError unless the tensors' contents obey the operator's data rules."""
-        check_data_rules(self.call, self.inputs, self.precision)
+        check_data_rules(self.part, self.inputs, self.precision)
 
     @property
     def judged_precision(self) -> Precision:
@@ -130,7 +147,7 @@ class Case:
 
     @cached_property
     def forward(self) -> Forward:
-        return evaluate(self.call, self.inputs, self.judged_precision)
+        return evaluate_tiled(self.call, self.periods, self.inputs, self.judged_precision)
 
     @cached_property
     def outputs(self) -> dict[str, Expected]:

@@ -19,8 +19,9 @@ ValueStyle = Literal[
     "sparse",
     "tiny",
     "huge",
+    "sharp",
 ]
-PositionStyle = Literal["lattice", "inside", "around", "edges", "far"]
+PositionStyle = Literal["lattice", "inside", "between", "around", "edges", "far"]
 
 # Small enough that ties are common and counterexamples readable.
 _LARGEST_INTEGER = 4
@@ -46,6 +47,12 @@ _BESIDE_EDGE_EXPONENTS = (2, 14)
 # Far positions start at 2^3, and end within float16, past int32 or past int64.
 _NEAREST_FAR_EXPONENT = 3
 _FARTHEST_EXPONENTS = [12, 40, 70]
+# Between pixels, a position is at least this far from either. Rounding then leaves no doubt which
+# pixels it reads, which saves the spec more than half of its work.
+_CLEAR_OF_A_PIXEL = 1 / 8
+# The chance that one of a crowded case's draws is crowded, and how many of its values then agree.
+_CROWDED_DRAWS = 0.7
+_CROWD_SHARES = [0.5, 0.9, 1.0]
 
 
 def random_values(style: ValueStyle, shape: Shape, rng: np.random.Generator) -> Array:
@@ -80,10 +87,15 @@ def with_some_infinite(integers: Array, rng: np.random.Generator) -> Array:
 
 
 def random_whole_numbers(
-    rng: np.random.Generator, precision: Precision, stop: int, shape: Shape
+    rng: np.random.Generator, precision: Precision, is_crowded: bool, stop: int, shape: Shape
 ) -> Array:
-    """Integers below `stop`, rounded down to what the dtype holds, as they may be stored in it."""
+    """Integers below `stop`, rounded down to what the dtype holds, as they may be stored in it.
+
+    In a crowded draw most are equal, as the edges into a hub are, or the boxes on one image.
+    """
     drawn = rng.integers(0, min(stop, int(min(precision.largest, 2**53))), shape)
+    if is_crowded and drawn.size and rng.random() < _CROWDED_DRAWS:
+        drawn = np.where(rng.random(shape) < rng.choice(_CROWD_SHARES), drawn.flat[0], drawn)
     if stop <= 2**precision.bits:
         return drawn
     spare_bits = np.maximum(np.frexp(drawn)[1] - precision.bits, 0)
@@ -104,6 +116,10 @@ def random_positions(
 
     if style == "inside":
         return rng.uniform(0, length - 1, shape) if length > 1 else rng.uniform(-0.5, 0.5, shape)
+    if style == "between":
+        # From the pixel before the first, so that the borders are read too.
+        pixels = rng.integers(-1, length, shape)
+        return pixels + rng.uniform(_CLEAR_OF_A_PIXEL, 1 - _CLEAR_OF_A_PIXEL, shape)
     edges = [-1, -0.5, 0, length - 1, length - 0.5, length]
     # The farthest reach takes in a second reflection.
     reach = pick([*_NEAR_REACHES, 2 * length + 1])

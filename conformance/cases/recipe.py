@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from zlib import crc32
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from convspec.conformance.cases.random_data import (
     random_whole_numbers,
     with_some_infinite,
 )
+from convspec.conformance.cases.sharp_data import SeededData, sharp_densities
+from convspec.conformance.cases.tiling import part_of, periods_for
 from convspec.conformance.worker.protocol import Usage
 from convspec.spec.arguments import GRAD
 from convspec.spec.evaluation.data import run_draw_formula
@@ -57,31 +60,52 @@ class Recipe:
     demand: Demand = "conform"
     frozen: frozenset[str] = frozenset()
     usage: Usage | None = None
+    is_crowded: bool = False
+    """Drawn indices mostly agree."""
+    is_tiled: bool = False
+    """A few items repeat along each dimension that is long enough, and allows it."""
 
     def build(self, precision: Precision) -> Case:
+        periods = periods_for(self.call) if self.is_tiled else {}
+        part = part_of(self.call, periods)
+        sources = self._sources(part, precision) if self.values == "sharp" else {}
         return Case(
             self.call,
             precision,
-            self._tensors(precision),
+            self._tensors(part, sources, precision),
             self.layouts,
             self.backward_first,
             self.demand,
             frozen=self.frozen,
             usage=self.usage,
+            periods=periods,
+            sources=sources,
         )
 
-    def _tensors(self, precision: Precision) -> dict[str, Array]:
+    def _sources(self, part: Call, precision: Precision) -> dict[str, SeededData]:
+        densities, is_whole = sharp_densities(self.call, precision)
+        sources = {}
+        for name in (*self.call.given.difference(part.operator.family.draws), GRAD):
+            seed = crc32(f"{self.seed} {self.redrawn.count(name)} {name}".encode())
+            sources[name] = SeededData(seed, part.shape(name), densities.get(name, 1), is_whole)
+        return sources
+
+    def _tensors(
+        self, part: Call, sources: Mapping[str, SeededData], precision: Precision
+    ) -> dict[str, Array]:
         operator = self.call.operator
         tensors: dict[str, Array] = {}
         exponent_left = _EXPONENT_TOTAL
         for name in (*(name for name in operator.spec.inputs if name in self.call.given), GRAD):
             rng = np.random.default_rng([self.seed, self.redrawn.count(name), *name.encode()])
-            shape = self.call.shape(name)
+            shape = part.shape(name)
             is_ordinal = operator.is_ordinal(name)
             if name in operator.family.draws:
-                values = self._drawn(name, tensors, rng, precision)
+                values = self._drawn(part, name, tensors, rng, precision)
             elif self.values == "huge" and is_ordinal and rng.random() < _EXTREME_SHARE:
                 values = extreme_values(shape, rng, precision)
+            elif name in sources:
+                values = sources[name].values() / self._headroom(precision)
             else:
                 values = random_values(self._style(precision), shape, rng)
                 exponent = min(self._exponent(rng, precision), exponent_left)
@@ -112,6 +136,7 @@ class Recipe:
 
     def _drawn(
         self,
+        part: Call,
         name: str,
         earlier: Mapping[str, Array],
         rng: np.random.Generator,
@@ -120,12 +145,13 @@ class Recipe:
         """The values that the spec's `draw` formula gives."""
         is_integer = self.call.operator.holds_integers(name)
         positions = partial(random_positions, self.positions, rng, precision)
-        integers = partial(random_whole_numbers, rng, _EXACT if is_integer else precision)
+        held_in = _EXACT if is_integer else precision
+        integers = partial(random_whole_numbers, rng, held_in, self.is_crowded)
         functions = {
             "random_position": partial(_for_each_index, positions),
             "random_integer": partial(_for_each_index, integers),
         }
-        values = run_draw_formula(self.call, name, earlier, _EXACT, functions)
+        values = run_draw_formula(part, name, earlier, _EXACT, functions)
         if not is_integer:
             values = np.clip(values, -precision.farthest, precision.farthest)
         if self.positions == "lattice":

@@ -1,6 +1,6 @@
 """Keeps cases cheap enough to judge. Sizes are in units of `cost`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -8,8 +8,11 @@ from typing import NamedTuple
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.solver import solve
 from convspec.conformance.cases.targets import Target, Targets
+from convspec.conformance.worker.protocol import HUGE
+from convspec.spec.arguments import Option
 from convspec.spec.errors import ConvspecError
 from convspec.spec.model.call import Call
+from convspec.spec.model.operator import Operator
 from convspec.spec.model.variables import Component
 from convspec.spec.numerics.shapes import each_length
 
@@ -21,6 +24,9 @@ LARGEST_PLANNED_COST = 1_000_000
 _LARGEST_LEAST_COST = 20_000_000
 # A size that a case is about may use up the budget by itself. This leaves room for a small kernel.
 _ROOM_BESIDE_A_KEPT_SIZE = 100
+# Two values show whether an array varies along an index. Channels get twice that, to be split into
+# groups, and a map one more, to hold a kernel twice.
+_TINY_LENGTH = 2
 
 
 class CostLimits(NamedTuple):
@@ -41,6 +47,10 @@ def cost(call: Call) -> int:
     terms = prod(prod(each_length(lengths)) for lengths in call.index_lengths.values())
     largest_tensor = max(map(prod, call.shapes.values()))
     return max(max(terms, call.scratch) // TERMS_PER_ELEMENT, largest_tensor)
+
+
+def is_huge(call: Call) -> bool:
+    return max(map(prod, call.shapes.values())) > HUGE
 
 
 def longest_axis(call: Call) -> int:
@@ -68,6 +78,19 @@ def smallest_call(domain: Domain) -> Call | None:
         f"judge: the limit is {_LARGEST_LEAST_COST:,} elements in a tensor and "
         f"{TERMS_PER_ELEMENT * _LARGEST_LEAST_COST:,} terms"
     )
+
+
+def tiny_call(operator: Operator, options: Mapping[str, Option]) -> Call | None:
+    """Every tensor is present, and every index has several values as far as the rules allow."""
+    targets = Targets(options=options).with_tensors(operator.optional_inputs)
+    for variable in operator.variables.values():
+        if variable.is_extent:
+            size = 2 * _TINY_LENGTH if variable.role == "channels" else _TINY_LENGTH + 1
+            size = _TINY_LENGTH if variable.role in ("kernel", "batch") else size
+            targets = targets.with_every_axis(variable, Target(size))
+        elif variable.is_integer and not variable.per_axis:
+            targets = targets.with_every_axis(variable, Target(_TINY_LENGTH))
+    return solve(Domain.whole(operator), targets)
 
 
 def affordable(

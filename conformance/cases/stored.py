@@ -1,5 +1,6 @@
 """A whole case as plain data, for reports and the example database."""
 
+from collections.abc import Mapping
 from math import prod
 from typing import Annotated
 
@@ -8,11 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from convspec.backends.layouts import LAYOUTS
 from convspec.conformance.cases.case import Case, Demand
+from convspec.conformance.cases.tiling import part_of, tileable_dimensions
 from convspec.conformance.worker.protocol import Request, TensorArgument, Usage
 from convspec.spec.arguments import GRAD
 from convspec.spec.errors import ConvspecError
+from convspec.spec.model.call import Call
 from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import precision_named
+from convspec.spec.numerics.shapes import Shape
 
 
 class Record(BaseModel):
@@ -51,6 +55,8 @@ class StoredCase(Record):
     usage: Usage | None = None
     frozen: list[str] = []
     """In a backward call, the inputs whose gradients were not asked for."""
+    periods: dict[str, Annotated[int, Field(gt=0)]] = {}
+    """Along these dimensions the tensors hold only so many items, which repeat to the full size."""
 
     @classmethod
     def of(cls, request: Request, case: Case | None = None) -> "StoredCase":
@@ -62,6 +68,7 @@ class StoredCase(Record):
             variables=dict(request.variables),
             tensors={name: StoredTensor.of(tensor) for name, tensor in request.tensors.items()},
             usage=request.usage,
+            periods=dict(request.periods),
             frozen=not_wanted if request.has_backward else [],
         )
         if case:
@@ -93,7 +100,12 @@ class StoredCase(Record):
             if name not in tensors:
                 raise ValueError(f"{name} is required")
         shapes = {name: tensor.shape for name, tensor in tensors.items() if name != GRAD}
-        if must_be_valid:
+        if self.periods:
+            call = self._tiled_call(operator, shapes)
+            shape = part_of(call, self.periods).shape(GRAD)
+            if tensors.setdefault(GRAD, np.ones(shape, precision.storage)).shape != shape:
+                raise ValueError(f"grad should have the shape {shape}")
+        elif must_be_valid:
             attributes = {name: self.variables.get(name) for name in operator.spec.attributes}
             call = operator.bind(shapes, attributes)
             tensors.setdefault(GRAD, np.ones(call.shape(GRAD), precision.storage))
@@ -111,7 +123,17 @@ class StoredCase(Record):
             self.about,
             frozen=frozenset(self.frozen),
             usage=self.usage,
+            periods=self.periods,
         )
         if must_be_valid and case.is_judged:
             case.check_data()
         return case
+
+    def _tiled_call(self, operator: Operator, shapes: Mapping[str, Shape]) -> Call:
+        call = operator.call(self.variables, shapes)
+        if not self.periods.keys() <= set(tileable_dimensions(operator)):
+            raise ValueError(f"items cannot repeat along {', '.join(self.periods)}")
+        part = part_of(call, self.periods)
+        if any(shape != part.shapes[name] for name, shape in shapes.items()):
+            raise ValueError("its tensors do not have the shapes of the items that repeat")
+        return call

@@ -29,7 +29,7 @@ _DRAWS_PER_CASE = 10
 
 
 def export_cases(settings: Settings, supports: str, out: Path) -> int:
-    """The cases of a default `check`. Returns how many were written."""
+    """Cases as `check` plans them, but for the large layers. Returns how many were written."""
     operators = select(checked_catalog(settings.spec), settings.ops)
     dtypes = dtype_names(settings.dtypes or ["float32"])
     place = Place("--supports")
@@ -53,7 +53,8 @@ def export_cases(settings: Settings, supports: str, out: Path) -> int:
 
 
 def _recipes(domain: Domain, settings: Settings, dtype: str) -> Iterator[Recipe]:
-    draws = islice(planned(domain, settings.seed, dtype), settings.cases * _DRAWS_PER_CASE)
+    plan = planned(domain, settings.seed, dtype, with_large=False)
+    draws = islice(plan, settings.cases * _DRAWS_PER_CASE)
     return islice(filter(None, draws), settings.cases)
 
 

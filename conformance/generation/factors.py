@@ -10,7 +10,7 @@ make readable counterexamples, and no level gets so little that a default run co
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import permutations
 from typing import Literal, NamedTuple, cast
@@ -21,7 +21,6 @@ from convspec.conformance.cases.random_data import PositionStyle, ValueStyle
 from convspec.conformance.cases.targets import Target
 from convspec.spec.arguments import GRAD, Option
 from convspec.spec.model.operator import Operator
-from convspec.spec.model.schema import Workload
 from convspec.spec.model.variables import Variable
 
 SizeVariant = tuple[Target | None, ...]
@@ -29,7 +28,7 @@ SizeVariant = tuple[Target | None, ...]
 Proportion = float | Literal["vectors", "leanest"]
 """The ratio of extents of one kind, such as output to input channels. Or else all sizes are whole
 numbers of vectors, or there are as few channels as can be, as in a depthwise layer."""
-Variant = SizeVariant | Option | Mapping[str, str] | Workload | None
+Variant = SizeVariant | Option | Mapping[str, str] | None
 """None leaves a variable at its default."""
 
 # The factors that are not a variable of the spec.
@@ -37,7 +36,6 @@ LAYOUT_FACTOR = "(layout)"
 VALUES_FACTOR = "(values)"
 POSITIONS_FACTOR = "(positions)"
 PROPORTION_FACTOR = "(proportion)"
-WORKLOAD_FACTOR = "(workload)"
 
 MOST_GROWTH = 4
 """What one case's levels may add up to: a few sizes of tens, two of a hundred, or one of more."""
@@ -66,7 +64,6 @@ class Selection:
     values: ValueStyle
     positions: PositionStyle
     proportion: Proportion | None
-    workload: Workload | None = None
 
     @classmethod
     def of(cls, variants: Mapping[str, Variant]) -> "Selection":
@@ -81,13 +78,7 @@ class Selection:
             cast(ValueStyle, variants[VALUES_FACTOR]),
             cast(PositionStyle, variants.get(POSITIONS_FACTOR, "lattice")),
             cast(Proportion | None, variants[PROPORTION_FACTOR]),
-            cast(Workload | None, variants.get(WORKLOAD_FACTOR)),
         )
-
-    def with_defaults_for(self, variables: Iterable[Variable]) -> "Selection":
-        names = {variable.name for variable in variables}
-        rest = {name: variant for name, variant in self.variables.items() if name not in names}
-        return replace(self, variables=rest)
 
 
 class _SizeClass(NamedTuple):

@@ -34,6 +34,8 @@ _VECTOR_WIDTHS = {"channels": 8, "size": 4}
 _MIXED_LAYOUTS = [*LAYOUTS, "channels_last"]
 # Each such case costs a backend with autodiff one more call.
 _FROZEN_SHARE = 0.5
+# In these cases, edges and boxes crowd on a few nodes or images.
+_CROWDED_SHARE = 0.3
 # The share of the cases that get each. The more calls a usage makes, the rarer it is.
 _USAGE_SHARES: dict[Usage | None, float] = {
     None: 0.73,
@@ -100,7 +102,7 @@ class Outline:
             layouts = {name: rng.choice(_MIXED_LAYOUTS) for name in tensors}
         if call is None:
             return None
-        return _with_usage(Recipe(call, self.values, self.positions, rng.randrange(2**32), layouts))
+        return with_usage(Recipe(call, self.values, self.positions, rng.randrange(2**32), layouts))
 
     def _in_proportion(self) -> "Outline":
         if not self.proportion or not (call := solve(self.domain, self.targets)):
@@ -149,8 +151,8 @@ def _sizes_in_ratio(call: Call, ratio: float) -> dict[Component, int]:
     return sizes
 
 
-def _with_usage(recipe: Recipe) -> Recipe:
-    """Adds the further ways in which it is called, which follow from its seed."""
+def with_usage(recipe: Recipe) -> Recipe:
+    """Adds what follows from its seed: further ways in which it is called, and crowded indices."""
     rng = Random(recipe.seed)
     inputs = differentiable_inputs(recipe.call)
     frozen = []
@@ -159,4 +161,9 @@ def _with_usage(recipe: Recipe) -> Recipe:
         frozen = rng.sample(inputs, rng.randrange(1, len(inputs)))
     (usage,) = rng.choices(list(_USAGE_SHARES), list(_USAGE_SHARES.values()))
     is_cheap = cost(recipe.call) <= ORDINARY_COST.budget
-    return replace(recipe, frozen=frozenset(frozen), usage=usage if is_cheap else None)
+    return replace(
+        recipe,
+        frozen=frozenset(frozen),
+        usage=usage if is_cheap or usage != "repeated" else None,
+        is_crowded=rng.random() < _CROWDED_SHARE,
+    )

@@ -1,14 +1,12 @@
 """The cases of `check`, in order. They depend on the seed, operator, dtype and domain alone.
 
-Most cases come from a covering array over the factors. Between them come, at fixed intervals:
+There are five kinds, mixed at fixed intervals so that a run that is cut short has some of each:
 
-- large cases: one very long axis, or a real network's channels (large.py);
+- small cases from a covering array over the factors (covering.py), which fill the gaps;
+- combinations of sizes, options and layouts as real layers have them (combinations.py);
+- one very long axis (long_axes.py);
 - walks, whose steps differ in one thing (walks.py);
-- cases aimed at fast paths and at the boundaries of rules (aimed.py);
-- miniatures of real networks' layers (networks.py).
-
-Near the end, any coverage goal that is still missing gets a case of its own. The kinds are mixed so
-that a run that is cut short still has some of each.
+- the boundaries of rules, and near the end any coverage goal that is still missing (aimed.py).
 """
 
 import itertools
@@ -21,66 +19,81 @@ from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.coverage.goals import Goal, is_possible
 from convspec.conformance.coverage.reached import GoalCoverage
-from convspec.conformance.generation.aimed import aimed_recipes, recipe_for_goal
+from convspec.conformance.generation.aimed import recipe_for_goal, rule_boundary_recipes
+from convspec.conformance.generation.combinations import combination_recipes
 from convspec.conformance.generation.covering import Selector
-from convspec.conformance.generation.large import large_recipes
-from convspec.conformance.generation.networks import Miniatures
+from convspec.conformance.generation.long_axes import long_recipes
 from convspec.conformance.generation.outline import Outline
 from convspec.conformance.generation.walks import Walker
 
-# After this many cases the covering starts afresh, without the large cases.
+# After this many cases the plan starts afresh, without the long axes.
 _CYCLE = defaults.CASES
 # Late enough that chance has reached most goals, and early enough to leave room for the rest.
-_MISSING_GOALS_FROM = 190
-# An operator has up to about 30 large cases, so they are done before the missing goals begin.
-_LARGE_EVERY = 5
+_MISSING_GOALS_FROM = 400
+# An operator has up to about 25 long axes, so they are done before the missing goals begin.
+_LONG_EVERY = 8
+# The first cases are all small, so that a plainly wrong kernel fails at once and a short run is
+# quick. From then on every second one is a combination, which gets through them all in a cycle.
+_FIRST_COMBINATION_AT = 30
+_COMBINATION_EVERY = 2
 # Eight walks of six cases get through the changes of the operator with the most arguments.
-_WALK_EVERY = 38
+_WALK_EVERY = 60
 # The first few cases are single ones, so that even a very short run has varied ones.
 _FIRST_WALK_AT = 8
 _PLAIN_WALK_EVERY = 3
-_AIMED_EVERY = 3
-# Miniatures of workloads get this share of the remaining cases for each workload, up to the most.
-_SHARE_PER_WORKLOAD = 0.05
-_MOST_WORKLOAD_SHARE = 0.2
+_BOUNDARY_EVERY = 7
 # A case may miss its goal, when its sizes are lowered or its layout does not apply.
 _TRIES_PER_GOAL = 2
 
 
-def planned(domain: Domain, seed: int | str, dtype: str) -> Iterator[Recipe | None]:
-    """Endless. None stands for a case near which SUPPORTS leaves nothing."""
+def planned(
+    domain: Domain, seed: int | str, dtype: str, with_large: bool = True
+) -> Iterator[Recipe | None]:
+    """Endless. None stands for a case near which SUPPORTS leaves nothing.
+
+    `with_large` is for the large combinations, whose tensors add up to gigabytes.
+    """
     for cycle in itertools.count():
         rng = Random(f"{seed}/{domain.operator.name}/{dtype}/{cycle}")
-        yield from _cycle(domain, rng, with_large=cycle == 0)
+        yield from _cycle(domain, rng, with_large, with_long_axes=cycle == 0)
 
 
-def _cycle(domain: Domain, rng: Random, with_large: bool) -> Iterator[Recipe | None]:
+class _Periodic:
+    """A kind of case that has its turn at intervals, and makes up for turns that it has missed."""
+
+    def __init__(self, recipes: Iterator[Recipe | None], first: int, every: int) -> None:
+        self._recipes = recipes
+        self._due = first
+        self._every = every
+
+    def take(self, made: int) -> list[Recipe | None]:
+        if made < self._due:
+            return []
+        self._due += self._every
+        return list(islice(self._recipes, 1))
+
+
+def _cycle(domain: Domain, rng: Random, with_large: bool, with_long_axes: bool) -> Iterator[Recipe | None]:
     selector = Selector(domain, rng)
     coverage = GoalCoverage(domain)
-    large = large_recipes(selector) if with_large else iter(())
     walker = Walker(selector)
-    aimed = aimed_recipes(selector)
-    miniatures = Miniatures(domain, rng)
-    missing_goals = _missing_goals(domain, coverage)
-    workloads = len(domain.operator.workloads)
-    workload_share = min(_SHARE_PER_WORKLOAD * workloads, _MOST_WORKLOAD_SHARE)
-
-    made = large_made = walks_made = 0
+    missing_goals = (recipe_for_goal(selector, goal) for goal in _missing_goals(domain, coverage))
+    combinations = combination_recipes(domain, Random(rng.random()), with_large)
+    kinds = [
+        _Periodic(long_recipes(selector) if with_long_axes else iter(()), _LONG_EVERY, _LONG_EVERY),
+        _Periodic(combinations, _FIRST_COMBINATION_AT, _COMBINATION_EVERY),
+        _Periodic(rule_boundary_recipes(selector), _BOUNDARY_EVERY // 2, _BOUNDARY_EVERY),
+        _Periodic(missing_goals, _MISSING_GOALS_FROM, 1),
+    ]
+    made = 0
+    walks_made = 0
     while made < _CYCLE:
-        if made >= _LARGE_EVERY * (large_made + 1) and (batch := list(islice(large, 1))):
-            large_made += 1
-        elif made >= _MISSING_GOALS_FROM and (goal := next(missing_goals, None)):
-            batch = [recipe_for_goal(selector, goal)]
-        elif made >= _FIRST_WALK_AT + _WALK_EVERY * walks_made:
+        if made >= _FIRST_WALK_AT + _WALK_EVERY * walks_made:
             walks_made += 1
             batch = [*walker.walk(is_plain=walks_made % _PLAIN_WALK_EVERY == 0)] or [None]
-        elif made % _AIMED_EVERY == 0 and (recipe := next(aimed, None)):
-            batch = [recipe]
-        elif rng.random() < workload_share:
-            batch = [miniatures.recipe()]
         else:
-            batch = [Outline.of(domain, selector.select(), rng).recipe(rng)]
-        for recipe in batch:
+            batch = next(filter(None, (kind.take(made) for kind in kinds)), [])
+        for recipe in batch or [Outline.of(domain, selector.select(), rng).recipe(rng)]:
             made += 1
             if recipe:
                 coverage.add(recipe.call, recipe.layouts)

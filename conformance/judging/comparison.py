@@ -7,8 +7,10 @@ import numpy as np
 from convspec.conformance.judging.errors import element_errors, over_bound
 from convspec.conformance.judging.failure import Element, Failure
 from convspec.conformance.judging.patterns import error_pattern
+from convspec.conformance.worker.protocol import Copies
 from convspec.spec.evaluation.expected import Expected
 from convspec.spec.numerics.precision import POSITIONS, TRANSFORMS, Array, DType, Precision
+from convspec.spec.numerics.shapes import Shape
 
 # A result's overall gain may be off by one rounding for each constant of a two-dimensional
 # transform, and by chance. So many standard errors are never reached in millions of cases.
@@ -33,7 +35,7 @@ def compare_tensor(
 ) -> Failure | WorstError:
     shape = expected.value.shape
     if observed.shape != shape:
-        return Failure("shape", name, f"{name} has shape {observed.shape}, but should have {shape}")
+        return wrong_shape(name, observed.shape, shape)
     if observed.dtype != dtype:
         return Failure("dtype", name, f"{name} has dtype {observed.dtype}, but should have {dtype}")
     if not observed.size:
@@ -53,6 +55,23 @@ def compare_tensor(
         return WorstError(worst)
     ulp = 2.0 ** (np.frexp(expected.largest_term)[1] - precision.bits)
     return WorstError(worst, float(errors.max() / ulp))
+
+
+def wrong_shape(name: str, observed: Shape, expected: Shape) -> Failure:
+    return Failure("shape", name, f"{name} has shape {observed}, but should have {expected}")
+
+
+def worst_copies(expected: Expected, first: Array, copies: Copies) -> Array:
+    """Of each element of a tiled result: the first copy, unless another one is out of bounds.
+
+    Copies may settle a tie differently, so they are not mixed without need.
+    """
+    worst = first
+    for extreme in (copies.lowest, copies.highest):
+        if not np.array_equal(extreme, first):
+            errors = element_errors(expected, extreme.astype(np.float64))
+            worst = np.where(errors > expected.bound, extreme.astype(first.dtype), worst)
+    return worst
 
 
 def _wrong_elements(name: str, expected: Expected, observed: Array, excess: Array) -> Failure:

@@ -18,6 +18,7 @@ from convspec.conformance.cases.solver import solve
 from convspec.conformance.cases.targets import Targets
 from convspec.conformance.judging.outcome import OUT_OF_MEMORY, TOO_SLOW, Outcome
 from convspec.spec.model.call import Call
+from convspec.spec.model.variables import Component
 
 Probe = Callable[[Call, float], Outcome]
 """Makes a smaller call with a timeout."""
@@ -128,11 +129,17 @@ class CallTimes:
         self._timeout = timeout
         self._finished: deque[_Timed] = deque(maxlen=_REMEMBERED_CALLS)
         self._slowest = 0.0
+        self._costliest = 0
+        self._longest: dict[Component, int] = {}
+        """Both among the calls that have returned."""
         self.spent = 0.0
 
     def note(self, call: Call, outcome: Outcome) -> None:
         self.spent += outcome.seconds
         if outcome.seconds and outcome.compared:
+            self._costliest = max(self._costliest, cost(call))
+            for each in call.operator.extents:
+                self._longest[each] = max(self._longest.get(each, 1), call.size(each))
             self._finished.append(_Timed(cost(call), outcome.seconds))
             self._slowest = max(self._slowest, outcome.seconds)
 
@@ -162,9 +169,15 @@ class CallTimes:
 
     def _is_safe(self, call: Call) -> bool:
         """Whether it is sure to return well within the timeout."""
-        if cost(call) > (_LARGE if self._finished else ORDINARY_COST.budget):
+        is_small = cost(call) <= (_LARGE if self._finished else ORDINARY_COST.budget)
+        if not (is_small or self._is_near_a_finished_call(call)):
             return False
         return _SURPRISE * self._typical_seconds(call) <= self._timeout / 2
+
+    def _is_near_a_finished_call(self, call: Call) -> bool:
+        """Memory that grows with the square of a size cannot run away within one step."""
+        is_near = all(call.size(each) <= _STEP * size for each, size in self._longest.items())
+        return bool(self._longest) and is_near and cost(call) <= _STEP * self._costliest
 
     def obstacle(self, call: Call, seconds: float, probe: Probe) -> str | None:
         """Why the call would not finish within that time, if earlier or smaller ones say so."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.sizing import cost
 from convspec.conformance.judging.capabilities import Capabilities
-from convspec.conformance.judging.comparison import compare_tensor
+from convspec.conformance.judging.comparison import compare_tensor, worst_copies, wrong_shape
 from convspec.conformance.judging.errors import zeros_would_pass
 from convspec.conformance.judging.failure import GRADIENTS, Failure
 from convspec.conformance.judging.outcome import (
@@ -137,7 +137,14 @@ def _judge_lack_of_autodiff(
 def _compared(name: str, expected: Expected, observed: Array, exchange: Exchange) -> Outcome:
     case = exchange.case
     dtype = case.operator.dtype_of(name, case.precision)
+    key = name if name in case.operator.spec.outputs else name.removeprefix("d")
+    if copies := exchange.reply.copies.get(key):
+        if copies.shape != case.call.shapes[key]:
+            return _failed(wrong_shape(name, copies.shape, case.call.shapes[key]), exchange)
+        observed = worst_copies(expected, observed, copies)
     verdict = compare_tensor(name, expected, observed, dtype, case.precision)
+    if isinstance(verdict, Failure) and copies and verdict.element:
+        verdict = replace(verdict, message=f"{verdict.message} that repeat")
     compared = {name: Compared(expected, observed)}
     if isinstance(verdict, Failure):
         return replace(_failed(verdict, exchange), compared=compared)

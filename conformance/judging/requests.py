@@ -7,10 +7,11 @@ from math import prod
 from convspec.backends.layouts import CONTIGUOUS, feasible_layout
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
+from convspec.conformance.cases.sizing import is_huge
 from convspec.conformance.cases.stored import StoredCase
 from convspec.conformance.judging.capabilities import Capabilities
 from convspec.conformance.judging.failure import Failure
-from convspec.conformance.worker.protocol import Passes, Request, ResultType, TensorArgument, Usage
+from convspec.conformance.worker.protocol import Passes, Request, ResultType, TensorArgument, Tiling, Usage
 from convspec.spec.arguments import GRAD
 from convspec.spec.errors import ConvspecError
 
@@ -48,14 +49,17 @@ def request_for(
             feasible_layout(values, layouts.get(name, CONTIGUOUS)),
             case.margin(name),
             is_plain_data=name not in operator.family.draws,
+            shape=case.shape(name),
         )
         for name, values in tensors.items()
     }
     outputs = tuple(operator.spec.outputs)
     results = tuple(
         ResultType(operator.dtype_of(name, case.precision), prod(case.call.shapes[name]))
-        for name in (() if is_blind else wanted or outputs)
+        for name in (() if is_blind or is_huge(case.call) else wanted or outputs)
     )
+    shapes = case.call.shapes if case.periods else {}
+    tilings = {name: Tiling(shape, case.part.shapes[name]) for name, shape in shapes.items()}
     return Request(
         operator=operator.name,
         dtype=case.precision.name,
@@ -69,6 +73,8 @@ def request_for(
         results=results,
         has_zeroed_heap=case.has_zeroed_heap,
         usage=usage,
+        periods=case.periods,
+        tilings={name: tiling for name, tiling in tilings.items() if tiling.shape != tiling.part},
     )
 
 

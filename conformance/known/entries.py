@@ -131,7 +131,7 @@ class KnownFailure:
         formula = self.elements.get(case.operator.name)
         if formula is None:
             return None
-        return marked_elements(case.call, case.inputs, case.judged_precision, formula, MARKS)
+        return marked_elements(case.part, case.inputs, case.judged_precision, formula, MARKS)
 
     def control(self, case: Case, failure: Failure) -> Case | None:
         """The case without what sets the fault off, if the entry says what that is.

@@ -26,8 +26,13 @@ def strided(name, values, strides, offset, margin, *dtype):
     if name in blocks and blocks[name][0] == form:
         blocks[name][1][...] = memory  # as in the last call, and so the same object
     else:
+        storage = {storage}
         blocks[name] = form, memory, {view}
     return blocks[name][2]
+"""
+_REPEATED = """\
+def repeated(items, shape):
+    return np.pad(items, [(0, full - part) for full, part in zip(shape, items.shape)], "wrap")
 """
 _POISON = """\
 def poison_heap(sizes):
@@ -36,10 +41,19 @@ def poison_heap(sizes):
     del blocks
     getattr(ctypes.CDLL(None), "mallopt", max)({option}, {fill:#x})  # M_PERTURB
 """
-_TORCH_VIEW = "memory.as_strided(values.shape, strides, start)"
+# As in backends/arrays.py, a tensor's storage begins after the margin.
+_STORAGES = {
+    "numpy": f"np.frombuffer(memory[{MARGIN}:].view(np.uint8).data, memory.dtype)",
+    "cupy": (
+        f"cupy.ndarray(memory.size - {MARGIN}, memory.dtype, cupy.cuda.MemoryPointer("
+        f"cupy.cuda.UnownedMemory(memory[{MARGIN}:].data.ptr, memory[{MARGIN}:].nbytes, memory), 0))"
+    ),
+    "torch": f"memory.untyped_storage()[{MARGIN} * memory.element_size():]",
+}
+_TORCH_VIEW = "memory.new_empty(0).set_(storage, offset, values.shape, strides)"
 _NUMPY_VIEW = (
     "{module}.lib.stride_tricks.as_strided("
-    "memory[start:], values.shape, [s * memory.itemsize for s in strides])"
+    "storage[offset:], values.shape, [s * memory.itemsize for s in strides])"
 )
 _MODULES = {"numpy": "np", "jax": "jax.numpy"}
 # torch.compile takes the first two shapes in its stride.
@@ -81,10 +95,12 @@ def preamble(
     lines = [*_imports(library, requests, options), *_backend_import(description), ""]
     lines += [f"def array(values, dtype={dtype_literal(description, dtype)}):"]
     lines += [f"    return {make}", ""]
+    if any(request.periods for request in requests):
+        lines.append(_REPEATED)
     layouts = {tensor.layout for request in requests for tensor in request.tensors.values()}
     if options.has_margins or layouts != {CONTIGUOUS}:
         view = _TORCH_VIEW if library == "torch" else _NUMPY_VIEW.format(module=module)
-        lines.append(_STRIDED.format(margin=MARGIN, view=view))
+        lines.append(_STRIDED.format(margin=MARGIN, storage=_STORAGES[library], view=view))
     if options.has_poisoned_heap:
         block = f"{'cupy' if library == 'cupy' else 'np'}.full(size, 255, np.uint8)"
         if library == "torch" and description.device != "cpu":

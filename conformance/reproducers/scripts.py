@@ -1,13 +1,16 @@
 """Writes a script that shows a failure with nothing but the backend and its own array library."""
 
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
 from convspec.backends.layouts import CONTIGUOUS, FAR_INDEX, placement
 from convspec.backends.loading import Description
 from convspec.conformance.cases.case import Case
+from convspec.conformance.cases.sharp_data import LONGEST_WRITTEN_OUT, SeededData, seeded
 from convspec.conformance.judging.failure import GRADIENTS, Element, Failure
 from convspec.conformance.reproducers.preamble import (
     ScriptOptions,
@@ -16,7 +19,7 @@ from convspec.conformance.reproducers.preamble import (
     preamble,
 )
 from convspec.conformance.worker.memory import block_sizes
-from convspec.conformance.worker.protocol import Request
+from convspec.conformance.worker.protocol import Request, Tiling
 from convspec.spec.arguments import BACKWARD
 from convspec.spec.numerics.precision import Array, DType
 
@@ -25,6 +28,7 @@ _LONGEST_REPEATED_LIST = 4
 _LONGEST_SPARSE_LIST = 16
 # A non-zero element takes an index and a value, and a zero a few characters.
 _SPARSE_SHARE = 1 / 4
+_UNTYPED = "  # type: ignore[no-untyped-def]"
 
 
 def write_script(
@@ -35,15 +39,18 @@ def write_script(
     earlier: Sequence[Request],
     options: ScriptOptions,
 ) -> str:
-    options = replace(options, has_margins=options.has_margins and description.has_layouts)
+    has_margins = options.has_margins and description.has_layouts and not request.is_huge
+    options = replace(options, has_margins=has_margins)
     dtype = case.precision.storage
+    sources = _sources(case, request)
     lines = preamble(description, [*earlier, request], dtype, options)
+    lines += [inspect.getsource(seeded).replace(_UNTYPED, "")] if sources else []
     for call in earlier:
-        lines += _arguments(description, call, dtype, options)
+        lines += _arguments(description, call, dtype, options, {})
         lines += ["with contextlib.suppress(Exception):", *_indented(_call(description, call)), ""]
     if options.hang_seconds:
         lines.append(f"faulthandler.dump_traceback_later({options.hang_seconds}, exit=True)")
-    body = _arguments(description, request, dtype, options)
+    body = _arguments(description, request, dtype, options, sources)
     if options.has_poisoned_heap:
         body.append(f"poison_heap({block_sizes(request.results)})")
     call_lines = _call(description, request, failure) + _wait(description)
@@ -59,6 +66,17 @@ def write_script(
         loop = f"for _ in range({options.tries}):  # it does not fail every time"
         body = [loop, *_indented(body)]
     return "\n".join(lines + body) + "\n"
+
+
+def _sources(case: Case, request: Request) -> dict[str, SeededData]:
+    """For the large tensors that still hold what their seeds gave."""
+    return {
+        name: source
+        for name, source in case.sources.items()
+        if name in request.tensors
+        and prod(source.shape) > LONGEST_WRITTEN_OUT
+        and np.array_equal(source.values().astype(case.precision.storage), request.tensors[name].values)
+    }
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -85,18 +103,27 @@ def literal(values: Array) -> str:
 
 
 def _arguments(
-    description: Description, request: Request, usual_dtype: DType, options: ScriptOptions
+    description: Description,
+    request: Request,
+    usual_dtype: DType,
+    options: ScriptOptions,
+    sources: Mapping[str, SeededData],
 ) -> list[str]:
     lines = [f"backend.ON_DTYPE({request.dtype!r})"] if description.has_dtype_hook else []
     for name, tensor in request.tensors.items():
-        values = literal(tensor.values)
+        values = f"seeded{tuple(sources[name])}" if name in sources else literal(tensor.values)
+        if tensor.shape != tensor.values.shape:
+            # Narrowed before it is repeated, as it may fill much of the memory.
+            # NumPy itself has no bfloat16, and float32 holds its values exactly.
+            name_in_numpy = tensor.dtype.name.replace("bfloat16", "float32")
+            values = f"repeated({values}.astype({name_in_numpy!r}), {tensor.shape})"
         dtype = (
             "" if tensor.dtype == usual_dtype else f", {dtype_literal(description, tensor.dtype)}"
         )
         if tensor.layout == CONTIGUOUS and not options.has_margins:
             lines.append(f"{name} = array({values}{dtype})")
             continue
-        place = placement(tensor.values.shape, tensor.layout)
+        place = placement(tensor.shape, tensor.layout)
         margin = FAR_INDEX if tensor.dtype.kind == "i" else f"np.{tensor.margin}"
         arguments = f"{name!r}, {values}, {place.strides}, {place.offset}, {margin}{dtype}"
         lines.append(f"{name} = strided({arguments})  # {tensor.layout}")
@@ -198,7 +225,7 @@ def _assertion(case: Case, request: Request, failure: Failure) -> list[str]:
         tensor = tensor.removeprefix("d")
         result = f"gradients[{tensor!r}]"
     if failure.element:
-        return _element_assertion(result, failure.element)
+        return _element_assertion(result, failure.element, request.tilings.get(tensor))
     if failure.kind == "dtype":
         dtype = case.operator.dtype_of(tensor, case.precision).name
         return [f"assert str({result}.dtype).removeprefix('torch.') == {dtype!r}, {result}.dtype"]
@@ -207,10 +234,18 @@ def _assertion(case: Case, request: Request, failure: Failure) -> list[str]:
     return [f"assert tuple({result}.shape) == {case.call.shapes[tensor]}, {result}.shape"]
 
 
-def _element_assertion(result: str, element: Element) -> list[str]:
+def _element_assertion(result: str, element: Element, tiling: Tiling | None) -> list[str]:
     indices = (element.index, *element.also)
     observed = " + ".join(f"float({result}{list(index)})" for index in indices)
     check = f"abs(observed - {element.expected!r}) <= {element.bound + element.slack!r}"
     if element.alternatives or np.isinf(element.expected):
         check = f"observed in {(element.expected, *element.alternatives)}"
+    if tiling and not element.also:
+        places = zip(element.index, tiling.shape, tiling.part)
+        parts = (f"{at}::{period}" if period < length else str(at) for at, length, period in places)
+        return [
+            f"copies = {result}[{', '.join(parts)}]",
+            "for observed in (float(copies.min()), float(copies.max())):",
+            f"    assert {check}, observed",
+        ]
     return [f"observed = {observed}", f"assert {check}, observed"]

@@ -9,6 +9,7 @@ from convspec.conformance.report.model import Report
 from convspec.conformance.runs.jobs import TasksFor, run_in_jobs
 from convspec.conformance.runs.loop import Deliver, Progress
 from convspec.conformance.runs.run import Run, one_thread
+from convspec.conformance.worker.memory import keep_freed_memory
 from convspec.spec.errors import ConvspecError
 
 
@@ -48,6 +49,7 @@ def gathered(start: Report, work: Callable[[Deliver], None]) -> Report:
 
 def run_tasks(run: Run, tasks_for: TasksFor, progress: Progress) -> Report:
     progress("loading", 0)
+    keep_freed_memory()
     work = _run_here if run.settings.jobs == 1 else run_in_jobs
     return gathered(run.report(), partial(work, run, tasks_for, progress))
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from convspec.backends.arrays import Results
 from convspec.backends.loading import Backend
-from convspec.conformance.worker.memory import DeviceArray, InputMemory, poisoned_heap
-from convspec.conformance.worker.protocol import Reply, Request
+from convspec.conformance.worker.memory import DeviceArray, InputMemory, keep_freed_memory, poisoned_heap
+from convspec.conformance.worker.protocol import Copies, Reply, Request
 from convspec.conformance.worker.stopwatch import sample_times, timed
+from convspec.conformance.worker.tiles import folded, repeated
 from convspec.spec.arguments import BACKWARD, GRAD
 from convspec.spec.errors import ConvspecError
 from convspec.spec.numerics.precision import Array
@@ -31,10 +32,14 @@ class Invocation:
         self._request = request
         self._tensors: dict[str, DeviceArray] = {}
         backend.prepare(request.dtype)
+        self._copies: dict[str, Copies] = {}
+        if request.is_huge:
+            memory.forget()
         self._place(request.tensors)
 
     def run(self) -> Reply:
         request = self._request
+        keep_freed_memory()
         with poisoned_heap(self._arrays, request.results, request.has_zeroed_heap):
             results, seconds = timed(self._arrays, self._run_passes)
         return self._reply(results, seconds)
@@ -58,7 +63,12 @@ class Invocation:
         for name in names:
             tensor = self._request.tensors[name]
             values = np.roll(tensor.values, shift) if shift else tensor.values
-            self._tensors[name] = self._memory.place(name, values, tensor.layout, tensor.margin)
+            values = repeated(values, tensor.shape)
+            if self._request.is_huge:
+                # Margins, and a copy to compare with, would take three times the memory.
+                self._tensors[name] = self._arrays.upload(values)
+            else:
+                self._tensors[name] = self._memory.place(name, values, tensor.layout, tensor.margin)
 
     def _call(
         self, function: Callable[..., object], positional: Sequence[str], **replaced: DeviceArray
@@ -128,7 +138,8 @@ class Invocation:
             reply = Reply("malformed", str(error))
         except ConvspecError as error:
             reply = Reply("mistake", str(error))
-        return replace(reply, seconds=seconds, modified=self._memory.damage(self._tensors))
+        modified = self._memory.damage(self._tensors)
+        return replace(reply, seconds=seconds, modified=modified, copies=self._copies)
 
     def _outputs(self, outputs: list[DeviceArray]) -> dict[str, Array]:
         names = self._request.outputs
@@ -163,4 +174,7 @@ class Invocation:
                     f"it returned {'None' if value is None else kind} for {name}, "
                     f"but ARRAYS is {self._backend.arrays_name!r}"
                 )
-        return {name: self._arrays.download(value) for name, value in results.items()}
+        arrays = {name: self._arrays.download(value) for name, value in results.items()}
+        for name in arrays.keys() & self._request.tilings.keys():
+            arrays[name], self._copies[name] = folded(arrays[name], self._request.tilings[name])
+        return arrays

@@ -23,6 +23,17 @@ FILL_WITH_NAN = 0x100
 # freed.
 _FILL_WITH_ZEROS = 0x77
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda option, value: 0)
+# The largest block that glibc can be told to keep on its heap, and what it may keep there unused.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_LARGEST_HEAP_BLOCK = 2**25
+_MOST_BYTES_KEPT = 2**28
+
+
+def keep_freed_memory() -> None:
+    """Or each large array gets fresh pages from the system, which takes as long as filling them."""
+    _mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+    _mallopt(_M_TRIM_THRESHOLD, _MOST_BYTES_KEPT)
 
 
 @dataclass
@@ -53,10 +64,14 @@ class InputMemory:
         if block and block.form == form and block.state == arrays.state(block.tensor):
             block.memory[...] = memory
             block.original = original
+            arrays.mark_changed(block.tensor)
         else:
             tensor = arrays.view(memory, values.shape, place)
             self._blocks[name] = _Block(form, memory, tensor, arrays.state(tensor), original)
         return self._blocks[name].tensor
+
+    def forget(self) -> None:
+        self._blocks.clear()
 
     def damage(self, names: Iterable[str]) -> dict[str, bool]:
         """The tensors whose memory changed, and for each whether only its margins and gaps did."""

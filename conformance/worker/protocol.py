@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Literal, NamedTuple
 
 from convspec.backends.loading import Description
 from convspec.spec.arguments import VariableValue
 from convspec.spec.numerics.precision import Array, DType
+from convspec.spec.numerics.shapes import Shape
+
+HUGE = 2**31
+"""A tensor with more elements than this has offsets that 32 bits cannot hold."""
 
 Passes = Literal["forward", "backward", "forward+backward"]
 """Autodiff cannot run the backward pass alone, so there the last two are the same."""
@@ -27,6 +32,8 @@ class TensorArgument(NamedTuple):
     """What fills the memory around it."""
     is_plain_data: bool
     """It may hold any values, unlike boxes or indices."""
+    shape: Shape
+    """Where this is longer than the values, they repeat."""
 
     @property
     def dtype(self) -> DType:
@@ -36,6 +43,21 @@ class TensorArgument(NamedTuple):
 class ResultType(NamedTuple):
     dtype: DType
     size: int
+
+
+class Tiling(NamedTuple):
+    shape: Shape
+    part: Shape
+    """Of the items that repeat."""
+
+
+class Copies(NamedTuple):
+    """Stands for a result whose items should repeat. The reply has the first copy of each."""
+
+    shape: Shape
+    lowest: Array
+    highest: Array
+    """Both are empty if the shape is wrong."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +82,10 @@ class Request:
     """What the kernel is likely to allocate, so that such blocks can be poisoned beforehand."""
     has_zeroed_heap: bool = False
     usage: Usage | None = None
+    periods: Mapping[str, int] = field(default_factory=dict)
+    """Of a tiled case's dimensions, for the report."""
+    tilings: Mapping[str, Tiling] = field(default_factory=dict)
+    """Of its results, by the name of the output or input that each is shaped like."""
 
     @property
     def has_backward(self) -> bool:
@@ -71,7 +97,12 @@ class Request:
 
     @property
     def bytes(self) -> int:
-        return sum(tensor.values.nbytes for tensor in self.tensors.values())
+        """As the backend gets them."""
+        return sum(prod(each.shape) * each.dtype.itemsize for each in self.tensors.values())
+
+    @property
+    def is_huge(self) -> bool:
+        return any(prod(tiling.shape) > HUGE for tiling in self.tilings.values())
 
 
 @dataclass(frozen=True)
@@ -112,6 +143,8 @@ class Reply:
     outputs: Mapping[str, Array] | None = None
     """None if no forward call returned."""
     gradients: Mapping[str, Array] = field(default_factory=dict)
+    copies: Mapping[str, Copies] = field(default_factory=dict)
+    """By the keys of `outputs` and `gradients`."""
     modified: Mapping[str, bool] = field(default_factory=dict)
     """The inputs whose memory changed, and for each whether only that beside its elements did."""
     seconds: float = 0.0

@@ -80,9 +80,13 @@ class _ProcessState:
 
     def remember(self, request: Request) -> None:
         self.history.append(request)
-        self.history_bytes += request.bytes
+        self.history_bytes += _bytes_held(request)
         while len(self.history) > _REMEMBERED_CALLS or self.history_bytes > _REMEMBERED_BYTES:
-            self.history_bytes -= self.history.popleft().bytes
+            self.history_bytes -= _bytes_held(self.history.popleft())
+
+
+def _bytes_held(request: Request) -> int:
+    return sum(tensor.values.nbytes for tensor in request.tensors.values())
 
 
 class Worker:

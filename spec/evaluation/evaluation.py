@@ -31,6 +31,8 @@ class Hooks:
     on_address: AddressWatcher | None = None
     """Shown the reads and writes of inputs and outputs, in called operators too."""
     after_statement: StatementWatcher | None = None
+    on_value: Callable[[Value], None] | None = None
+    """Shown the result of each operation."""
     on_operator_call: Callable[[OperatorArguments], None] | None = None
     functions: Mapping[str, Function] = field(default_factory=dict)
     """Further functions that formulas may call."""
@@ -64,6 +66,7 @@ class Evaluation:
             hooks.functions,
             hooks.watchers,
             hooks.after_statement,
+            hooks.on_value,
         )
         inputs = {name: self._input(name, tensors.get(name)) for name in self._family.spec.inputs}
         self.inputs: Scope = {**call.values, **self.interpreter.index_values, **inputs}

@@ -14,7 +14,7 @@ from convspec.spec.language.values import Scope, Value, components
 from convspec.spec.model.call import Call
 from convspec.spec.numerics.precision import Array, Precision
 from convspec.spec.numerics.real import Real, is_unbounded
-from convspec.spec.numerics.shapes import Shape, each_length
+from convspec.spec.numerics.shapes import Shape, broadcast_shapes, each_length
 from convspec.spec.numerics.tensor import Tensor
 
 # Two values show whether the terms vary along an index, which is all that counting needs.
@@ -38,7 +38,8 @@ def count_terms(call: Call, tensors: Tensors, grad: Array | Tensor | None = None
     else:
         evaluation.backward(grad)
     lengths = [part for length in call.index_lengths.values() for part in each_length(length)]
-    own_terms = (_at_full_size(shape, lengths) for shape in evaluation.interpreter.term_shapes)
+    shapes = (broadcast_shapes(*factors) for factors in evaluation.interpreter.factor_shapes)
+    own_terms = (_at_full_size(shape, lengths) for shape in shapes)
     return sum(callee_terms) + sum(own_terms)
 
 

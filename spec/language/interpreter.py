@@ -50,10 +50,12 @@ FunctionWatcher = Callable[..., None]
 Write = Callable[[Tensor, tuple[Number, ...], list[Number]], None]
 
 
-@cache
+_shared_arithmetic = cache(Arithmetic)
+
+
 def _arithmetic_of(precision: Precision) -> Arithmetic:
     bits = precision.bits if POSITIONS in precision.low else FLOAT32_BITS
-    return Arithmetic(precision.position_unit, precision.exact_ties, bits)
+    return _shared_arithmetic(precision.position_unit, precision.exact_ties, bits)
 
 
 def _watched(watcher: FunctionWatcher, function: Function, *arguments: Value) -> Value:
@@ -71,11 +73,13 @@ class Interpreter(Evaluator):
         functions: Mapping[str, Function],
         watchers: Mapping[str, FunctionWatcher],
         after_statement: StatementWatcher | None,
+        on_value: Callable[[Value], None] | None,
     ) -> None:
         super().__init__(helpers, _arithmetic_of(precision))
         self._precision = precision
         self._call_operator = call_operator
         self._after_statement = after_statement
+        self._on_value = on_value
         self._axes = IndexAxes(precision)
         self.index_values = self._axes.declare(index_lengths)
         self._kinks = Kinks(side_axis=self._axes.reserve(2))
@@ -84,8 +88,8 @@ class Interpreter(Evaluator):
         )
         for name, watcher in watchers.items():
             self.functions[name] = partial(_watched, watcher, self.functions[name])
-        self.term_shapes: list[Shape] = []
-        """The shape of the terms of each reduction so far, from which work is counted."""
+        self.factor_shapes: list[list[Shape]] = []
+        """For each reduction so far, the shapes of its factors, from which work is counted."""
         self._operands: list[Number] | None = None
         """Those of the operation that is being evaluated, where its size must be checked."""
         self._memo: Memo | None = None
@@ -100,9 +104,10 @@ class Interpreter(Evaluator):
             self._memo = None
 
     def apply(self, function: Function, *arguments: Value) -> Value:
-        if self._memo is None:
-            return function(*arguments)
-        return self._memo.apply(function, arguments)
+        result = self._memo.apply(function, arguments) if self._memo else function(*arguments)
+        if self._on_value:
+            self._on_value(result)
+        return result
 
     def visit(self, node: ast.expr, scope: Scope) -> Value:
         """Where the indices could multiply out past the limit, checks sizes before each step."""
@@ -213,7 +218,7 @@ class Interpreter(Evaluator):
         at = tensor.address(indices)
         mask = reduce(arithmetic.logical_and, masks, cast(Number, True))
         if keep_largest:
-            self.term_shapes.append(shape_of(at.slot, *values))
+            self.factor_shapes.append([shape_of(at.slot, *values)])
         tensor.assign(at, values[0], mask, keep_largest)
 
     def _accumulate(
@@ -247,7 +252,7 @@ class Interpreter(Evaluator):
 
     def _sum(self, factors: Sequence[Number], summed: set[int], place: Callable[[Sum], Sum]) -> Sum:
         def add_up(factors: Sequence[Number]) -> Sum:
-            self.term_shapes.append(shape_of(*factors))
+            self.factor_shapes.append(list(map(shape_of, factors)))
             return place(contract(factors, summed, self._precision))
 
         return self._kinks.sum(factors, add_up)

@@ -14,9 +14,9 @@ import numpy as np
 
 from convspec.spec.limits import MAX_TERMS, check_size
 from convspec.spec.numerics.arithmetic import product
-from convspec.spec.numerics.precision import SUMS, Array, Precision
+from convspec.spec.numerics.precision import Array, Precision
 from convspec.spec.numerics.real import Number, Radius, Real, as_real, largest, plus
-from convspec.spec.numerics.shapes import Shape, broadcast_shapes, shape_of
+from convspec.spec.numerics.shapes import Shape, broadcast_shapes, expanded, shape_of
 from convspec.spec.numerics.sums import Sum
 
 # Below this many terms, arranging the matrices costs more than BLAS saves.
@@ -48,7 +48,7 @@ def contract(factors: Sequence[Number], summed: Collection[int], precision: Prec
         slack=plus(dot(a_size, b.slack), dot(a.slack, b_reach)),
         scale=prod(real.data_scale for real in reals),
         largest_term=largest_term,
-        is_whole=SUMS in precision.low and all(map(_holds_whole_numbers, reals)),
+        is_whole=bool(precision.narrow_unit) and all(map(_holds_whole_numbers, reals)),
     )
 
 
@@ -70,7 +70,7 @@ def _narrow_roundings(factors: Sequence[Real]) -> int:
 
 
 def _holds_whole_numbers(real: Real) -> bool:
-    return real.radius is None and not np.any(real.value % 1)
+    return real.radius is None and bool((np.rint(real.value) == real.value).all())
 
 
 def _merge_to_two(reals: list[Real]) -> tuple[Real, Real]:
@@ -113,8 +113,7 @@ class Broadcasting:
         return left, right
 
     def _add_up(self, terms: Array) -> Array:
-        if np.shape(terms) != self.sizes:
-            terms = np.broadcast_to(terms, self.sizes)
+        terms = expanded(terms, self.sizes)
         if not self.inner:
             return terms
         return np.asarray(np.add.reduce(terms, tuple(self.inner), keepdims=True))
@@ -129,39 +128,53 @@ class Broadcasting:
 
 
 class MatrixProduct(Broadcasting):
-    """Multiplies (batch, rows, inner) by (batch, inner, columns)."""
+    """Multiplies (own, batch, rows, inner) by (own, batch, inner, columns).
+
+    `own` holds the summed axes that only one operand varies along. They are summed first.
+    """
 
     def __init__(self, left: Shape, right: Shape, summed: Collection[int]) -> None:
         super().__init__(left, right, summed)
-        kept = [axis for axis in range(len(self.sizes)) if axis not in self.inner]
-        self.batch = [axis for axis in kept if self.left[axis] == self.right[axis]]
-        self.rows = [axis for axis in kept if self.left[axis] > self.right[axis]]
-        self.columns = [axis for axis in kept if self.left[axis] < self.right[axis]]
+        axes = range(len(self.sizes))
+        kept = [axis for axis in axes if axis not in self.inner]
+        self.batch, self.rows, self.columns = self._by_operand(kept)
+        self.shared, self.left_own, self.right_own = self._by_operand(self.inner)
+
+    def _by_operand(self, axes: list[int]) -> tuple[list[int], list[int], list[int]]:
+        """Those that both operands have, those of the left one, and those of the right one."""
+        return (
+            [axis for axis in axes if self.left[axis] == self.right[axis]],
+            [axis for axis in axes if self.right[axis] == 1 != self.left[axis]],
+            [axis for axis in axes if self.left[axis] == 1 != self.right[axis]],
+        )
 
     def arrange(self, left: Real, right: Real) -> tuple[Real, Real]:
         return (
-            self._as_matrices(left, (self.batch, self.rows, self.inner), absent=self.columns),
-            self._as_matrices(right, (self.batch, self.inner, self.columns), absent=self.rows),
+            _as_matrices(left, self.left, (self.left_own, self.batch, self.rows, self.shared)),
+            _as_matrices(right, self.right, (self.right_own, self.batch, self.shared, self.columns)),
         )
-
-    def _as_matrices(self, real: Real, groups: tuple[list[int], ...], absent: list[int]) -> Real:
-        full = tuple(1 if axis in absent else size for axis, size in enumerate(self.sizes))
-        order = [axis for group in groups for axis in group] + absent
-        shape = [prod(full[axis] for axis in group) for group in groups]
-
-        def arranged(part: Array) -> Array:
-            return np.broadcast_to(part, full).transpose(order).reshape(shape)
-
-        error = None if real.error is None else arranged(real.error)
-        slack = None if real.slack is None else arranged(real.slack)
-        return Real(arranged(real.value), error, slack)
 
     def dot(self, left: Array, right: Array) -> Array:
         order = self.batch + self.rows + self.columns + self.inner
         sizes = [1 if axis in self.inner else self.sizes[axis] for axis in order]
         inverse_order = sorted(range(len(order)), key=order.__getitem__)
+        left, right = (each[0] if len(each) == 1 else each.sum(axis=0) for each in (left, right))
         return np.transpose((left @ right).reshape(sizes), inverse_order)
 
     def measure(self, left: Array, right: Array) -> tuple[Array, Array, float]:
-        largest_term = largest(left.max(axis=1) * right.max(axis=2))
+        largest_term = largest(left.max(axis=(0, 2)) * right.max(axis=(0, 3)))
         return self.dot(left, right), self.dot(np.sign(left), np.sign(right)), largest_term
+
+
+def _as_matrices(real: Real, full: Shape, groups: tuple[list[int], ...]) -> Real:
+    """Each group of axes becomes one. The others have length 1."""
+    order = [axis for group in groups for axis in group]
+    order += [axis for axis in range(len(full)) if axis not in order]
+    shape = [prod(full[axis] for axis in group) for group in groups]
+
+    def arranged(part: Array) -> Array:
+        return expanded(part, full).transpose(order).reshape(shape)
+
+    error = None if real.error is None else arranged(real.error)
+    slack = None if real.slack is None else arranged(real.slack)
+    return Real(arranged(real.value), error, slack)

@@ -75,6 +75,8 @@ class Precision:
     """A quotient of whole numbers that lies on a jump must be rounded as in exact arithmetic."""
     low: frozenset[str] = frozenset()
     """The parts of the work that the kernel holds in this type."""
+    copies: int = 1
+    """Each term stands for up to so many equal ones, which a kernel adds up one by one."""
 
     @property
     def is_16_bit(self) -> bool:

@@ -1,7 +1,11 @@
 """The shapes of numbers. Index axes are numbered -1, -2, ... from the innermost."""
 
 from functools import lru_cache
+from math import prod
 
+import numpy as np
+
+from convspec.spec.numerics.precision import Array
 from convspec.spec.numerics.real import Number, Real
 
 Shape = tuple[int, ...]
@@ -37,6 +41,14 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             if size != 1:
                 sizes[axis] = size
     return tuple(sizes)
+
+
+def expanded(values: Array, shape: Shape) -> Array:
+    """As `np.broadcast_to`, which takes ten times as long where only axes of length 1 are added."""
+    values = np.asarray(values)
+    if values.size == prod(shape) > 0:
+        return values.reshape(shape)
+    return np.broadcast_to(values, shape)
 
 
 def axes_of(*numbers: Number) -> set[int]:

@@ -26,8 +26,8 @@ class Sum:
     slack: Radius = None
     scale: float = 0.0
     largest_term: float = 0.0
-    is_whole: bool = True
-    """Every term is an exact integer. This is followed only where sums are held in 16 bits."""
+    is_whole: bool = False
+    """Every term is an exact integer. This is followed only in the narrow types."""
 
     def map(self, move: Callable[[Array], Array]) -> "Sum":
         """With each of its arrays rearranged in the same way."""
@@ -62,20 +62,33 @@ class Sum:
         if self.magnitude is None or self.count is None:
             return Real(self.value, self.error, self.slack, self.scale)
         # n terms take n additions if the sum starts from zero, and one more covers a final scaling.
-        roundings = self.count + 1
-        error = plus(self.error, roundings * precision.unit * self.magnitude)
+        count = self.count if precision.copies == 1 else self.count * precision.copies
+        roundings = count + 1
+        error = plus(self._error_of_terms(precision), roundings * precision.unit * self.magnitude)
         if SUMS in precision.low:
             error = self._with_narrow_accumulator(error, roundings, precision)
         # Far-away coordinates enter a sum only as weights of at most 1, so they cannot raise this.
         scale = max(self.scale, largest(self.magnitude))
         return Real(self.value, np.minimum(error, UNBOUNDED), self.slack, scale, is_inexact=True)
 
+    @property
+    def _largest_partial(self) -> Array:
+        """In any order, no partial sum is larger than all the terms of one sign together."""
+        partial: Array = (or_zero(self.magnitude) + np.abs(self.value) + or_zero(self.slack)) / 2
+        return partial
+
+    def _error_of_terms(self, precision: Precision) -> Radius:
+        """A narrow type holds whole numbers up to 2^bits, so storing those loses nothing."""
+        if not (self.is_whole and precision.narrow_unit) or self.error is None:
+            return self.error
+        in_float32 = self.error * (precision.unit / precision.narrow_unit)
+        return np.where(self._largest_partial <= 2**precision.bits, in_float32, self.error)
+
     def _with_narrow_accumulator(
         self, error: Array, roundings: Array, precision: Precision
     ) -> Array:
-        count = or_zero(self.count)
-        # In any order, no partial sum is larger than all the terms of one sign together.
-        largest_partial = (or_zero(self.magnitude) + np.abs(self.value) + or_zero(self.slack)) / 2
+        count = roundings - 1
+        largest_partial = self._largest_partial
         is_exact = self.is_whole & (largest_partial <= 2**precision.bits)
         rounding = ~is_exact * roundings * precision.narrow_unit * largest_partial
         underflow = count * precision.smallest

@@ -26,7 +26,7 @@ from convspec.spec.numerics.real import (
     times,
     uncertainty,
 )
-from convspec.spec.numerics.shapes import Shape, shape_of
+from convspec.spec.numerics.shapes import Shape, expanded, shape_of
 from convspec.spec.numerics.sums import Sum
 
 # Negative whatever the other axes add, and yet several of them do not overflow int64.
@@ -94,7 +94,8 @@ class Tensor:
         values = np.zeros(self.slots, complex if is_complex else float)
         if data is not None or fill:
             values[1:] = fill if data is None else data.reshape(-1)
-        self.sum = Sum(values, scale=abs(fill) if data is None else largest(values))
+        scale = abs(fill) if data is None else largest(values)
+        self.sum = Sum(values, scale=scale, is_whole=data is None and not fill)
 
     def shaped(self, slots: Array) -> Array:
         return slots[1:].reshape(self.shape)
@@ -168,12 +169,12 @@ class Tensor:
         """The terms, added up by the element that they go to."""
         shape = shape_of(at.slot, terms.value)
         check_size(shape)
-        slots = np.broadcast_to(at.slot, shape).reshape(-1)
+        slots = expanded(at.slot, shape).reshape(-1)
 
         def by_slot(part: Array) -> Array:
             if part.dtype.kind == "c":
                 return np.asarray(by_slot(part.real) + 1j * by_slot(part.imag))
-            weights = part if part.size == slots.size else np.broadcast_to(part, shape)
+            weights = expanded(part, shape)
             totals = np.bincount(slots, weights.reshape(-1), self.slots).astype(float, copy=False)
             totals[0] = 0
             return totals
@@ -190,7 +191,8 @@ class Tensor:
         self._may_count = self._may_count and are_whole
         self._is_integer = self._may_count
         if self._is_integer:
-            terms = Sum(terms.value, scale=largest(terms.value), largest_term=terms.largest_term)
+            scale = largest(terms.value)
+            terms = Sum(terms.value, scale=scale, largest_term=terms.largest_term, is_whole=True)
         self.sum = self.sum + terms
         self._total = None
 
@@ -200,16 +202,16 @@ class Tensor:
         real = as_real(number)
         shape = shape_of(at.slot, number, mask)
         check_size(shape)
-        is_written = np.broadcast_to((at.slot > 0) & (nominal(mask) != 0), shape)
-        slots = np.broadcast_to(at.slot, shape)[is_written]
-        values = np.broadcast_to(real.value, shape)[is_written]
+        is_written = expanded((at.slot > 0) & (nominal(mask) != 0), shape)
+        slots = expanded(at.slot, shape)[is_written]
+        values = expanded(real.value, shape)[is_written]
 
         error = np.zeros(self.slots) + or_zero(self.total.radius)
         error[slots] = 0
         if real.radius is not None:
-            np.maximum.at(error, slots, np.broadcast_to(real.radius, shape)[is_written])
+            np.maximum.at(error, slots, expanded(real.radius, shape)[is_written])
         if (uncertain := uncertainty(mask)) is not None:
-            error[np.broadcast_to(at.slot, shape)[np.broadcast_to(uncertain, shape)]] = UNBOUNDED
+            error[expanded(at.slot, shape)[expanded(uncertain, shape)]] = UNBOUNDED
         if at.uncertain is not None and np.any(at.uncertain):
             error[:] = UNBOUNDED
 
@@ -246,7 +248,7 @@ class Tensor:
         from scipy.sparse.csgraph import connected_components
 
         def for_each_share(values: Array) -> Array:
-            return np.asarray(np.broadcast_to(values, takes_part.shape)[takes_part])
+            return np.asarray(expanded(values, takes_part.shape)[takes_part])
 
         slots = for_each_share(at.slot)
         amount_nodes = self.slots + for_each_share(np.arange(sharers.size).reshape(sharers.shape))

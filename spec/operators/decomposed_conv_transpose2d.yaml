@@ -33,6 +33,7 @@ rules:
 outputs:
   y: {shape: "N, O, *M"}
 
+scratch: 4 * N * D * M[0] * L[1]
 indices: {n: N, c: C, d: D, o: O, k: K, i: L}
 forward: |
   at = i * stride - padding + k * dilation

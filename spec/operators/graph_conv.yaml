@@ -18,15 +18,15 @@ inputs:
     type: int
     about: sources in row 0, targets in row 1
     draw: |
-      source = random_integer(V, e)
+      target = random_integer(V, e)
       if add_self_loops:
         # Only edge e can be a loop on node e, so no node gets two.
         is_loop = V == 1 or (e < V and random_integer(4, e) == 0)
-        edge_index[0, e] = e if is_loop else source
-        edge_index[1, e] = e if is_loop else (source + 1 + random_integer(max(V - 1, 1), e)) % V
+        edge_index[0, e] = e if is_loop else (target + 1 + random_integer(max(V - 1, 1), e)) % V
+        edge_index[1, e] = e if is_loop else target
       else:
-        edge_index[0, e] = source
-        edge_index[1, e] = random_integer(V, e)
+        edge_index[0, e] = random_integer(V, e)
+        edge_index[1, e] = target
   weight: {shape: "C, O"}
   bias: {shape: "O", optional: true}
   edge_weight:

@@ -31,6 +31,7 @@ rules:
 outputs:
   y: {shape: "N, O, *M"}
 
+scratch: 4 * N * C * D * prod(M)
 indices: {n: N, c: C, d: D, o: O, k: K, i: L}
 forward: |
   at = i * stride - padding + k * dilation

@@ -1,4 +1,4 @@
-"""The few large cases of a plan: each size in turn is very long, and each workload is run."""
+"""Cases in which one size in turn is very long: past what a type can count, or a grid can hold."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,10 +10,8 @@ from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.sizing import LARGEST_PLANNED_COST, CostLimits
 from convspec.conformance.cases.targets import Target, Targets
 from convspec.conformance.generation.covering import Selector
-from convspec.conformance.generation.networks import workload_recipe
 from convspec.conformance.generation.outline import Outline
 from convspec.spec.model.operator import Operator
-from convspec.spec.model.schema import Workload
 from convspec.spec.model.variables import Component
 
 # Past what bfloat16 can count, past what float16 can, and past CUDA's limit on a grid's y and z.
@@ -27,45 +25,35 @@ _LARGEST_ATTRIBUTE = 2
 # One box or edge could miss the far part of a long axis.
 _SEVERAL_ITEMS = 6
 _LONG_COST = CostLimits(20_000, LARGEST_PLANNED_COST)
-_ANY_VALUES: list[ValueStyle] = ["dense", "integers", "positive"]
 _ANY_POSITIONS: list[PositionStyle] = ["inside", "around"]
 
 
 class _LongAxis(NamedTuple):
     component: Component
     size: int
-    is_bare: bool = False
-    """With default attributes and a kernel of 1, so that it takes the plainest fast path."""
 
 
-def large_recipes(selector: Selector) -> Iterator[Recipe | None]:
+def long_recipes(selector: Selector) -> Iterator[Recipe | None]:
     for subject in _subjects(selector.domain.operator):
         selection = replace(selector.select(most_growth=0), proportion=None)
         outline = Outline.of(selector.domain, selection, selector.rng)
-        if isinstance(subject, Workload):
-            yield workload_recipe(outline, subject, selector.rng)
-        else:
-            yield _long_recipe(outline, subject, selector.rng)
+        yield _long_recipe(outline, subject, selector.rng)
 
 
-def _subjects(operator: Operator) -> list[Workload | _LongAxis]:
+def _subjects(operator: Operator) -> list[_LongAxis]:
     """The most telling come first."""
     # Libraries unroll a kernel's taps, and take minutes over thousands of them.
     sizes = [each for each in operator.extents if each.variable.role != "kernel"]
-    counts = [each for each in sizes if each.variable.role != "size"]
     return [
-        *operator.workloads[:1],
         *(_LongAxis(each, _PAST_FLOAT16) for each in sizes),
         *(_LongAxis(each, _PAST_BFLOAT16) for each in operator.extents),
         *(_LongAxis(each, _PAST_A_GRID) for each in sizes),
-        *(_LongAxis(each, _PAST_FLOAT16, is_bare=True) for each in counts),
-        *operator.workloads[1:],
     ]
 
 
 def _long_recipe(outline: Outline, long: _LongAxis, rng: Random) -> Recipe | None:
     operator = outline.domain.operator
-    targets = Targets() if long.is_bare else _small_beside(long, outline, rng)
+    targets = _small_beside(long, outline, rng)
     if long.component.variable.role == "size":
         for variable in operator.variables.values():
             may_be_empty = variable.is_dimension and variable.minimum == 0
@@ -74,7 +62,7 @@ def _long_recipe(outline: Outline, long: _LongAxis, rng: Random) -> Recipe | Non
     outline = replace(outline, targets=targets, kept=())
     outline = outline.keeping(long.component, long.size + rng.randrange(_VECTOR_WIDTH))
     # A float16 accumulator stalls on terms of one sign, and the far end must be read to be tested.
-    values = "positive" if long.size == _PAST_FLOAT16 else rng.choice(_ANY_VALUES)
+    values: ValueStyle = "positive" if long.size == _PAST_FLOAT16 else "sharp"
     positions = "inside" if long.size == _PAST_A_GRID else rng.choice(_ANY_POSITIONS)
     return replace(outline, values=values, positions=positions).recipe(rng, _LONG_COST)
 

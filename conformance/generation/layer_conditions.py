@@ -1,0 +1,140 @@
+"""Draws conditions that real layers meet, out of the classes that kernels tell apart.
+
+A class is a clause such as `C % 16 == 0`, `N * prod(M) > 2048`, `groups == C` or a layout. They
+are sorted into topics: one for each variable, product, pair of variables, option and tensor.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from convspec.conformance.call_tables.clauses import Clause, Clauses, Relation
+from convspec.conformance.call_tables.quantities import Quantity, properties_of, quantities_of
+from convspec.conformance.call_tables.table import CallTable
+from convspec.conformance.cases.domain import Domain
+from convspec.spec.numerics.precision import Array
+
+_MOST_CLAUSES = 4
+# With fewer, the plan would meet these very conditions and not others like them.
+_CONDITIONS_PER_LAYER = 80
+
+# The widths of vectors, warps and tiles, and the sizes of blocks up to CUDA's limit on a grid.
+_TILES = (8, 16, 32, 64, 128, 256)
+_BLOCKS = tuple(2**power for power in range(7, 17))
+_NUMBERS: dict[str, dict[Relation, tuple[int, ...]]] = {
+    "size": {
+        ">": (1, *_TILES, 1024),
+        ">=": _TILES,
+        "<=": (4, 16, 64),
+        "==": (1, 2, 3, 4, 5, 7, 16),
+        "multiple of": (4, 8, 16, 32, 64),
+        "no multiple of": (2, 8, 32),
+    },
+    "setting": {">": (0, 1, 2, 4, 16), "==": (0, 1, 2, 3, 4)},
+    "product": {">": _BLOCKS, "<=": (1024,), "multiple of": (32,), "no multiple of": (32,)},
+}
+# A size passes many thresholds and has only one value, yet code tests for values as often.
+_RELATION_WEIGHTS: dict[Relation, float] = {"==": 3, "<=": 0.3, "no multiple of": 0.6}
+# Each kind's share of the topics that are drawn.
+_KIND_SHARES = {
+    "size": 0.55,
+    "product": 0.1,
+    "setting": 0.12,
+    "relation": 0.12,
+    "option": 0.06,
+    "layout": 0.05,
+}
+# Kernels have a path of their own for a value that a fair share of the layers has, but not all.
+_COMMON_SHARES = (0.05, 0.7)
+# A listed pair, and a limit by itself, count as so many drawn conditions.
+_PAIR_WEIGHT = 4
+_LIMIT_WEIGHT = 100
+
+
+class Conditions(NamedTuple):
+    clauses: Clauses
+    rows: Array
+    """The numbers of each condition's clauses. A shorter condition repeats one."""
+
+
+class _Classes(NamedTuple):
+    clauses: Clauses
+    weights: Array
+    """Within its topic. The clauses of a topic lie together."""
+    topic_sizes: Array
+    topic_shares: Array
+
+
+def conditions_of(layers: CallTable, cheap: CallTable, rng: np.random.Generator) -> Conditions:
+    """`cheap` is a sample of affordable calls. A clause that most of them meet is seldom drawn."""
+    classes = _classes_of(layers.domain)
+    truth = classes.clauses.truth(layers + cheap)
+    rarity = 1 - truth[:, len(layers) :].mean(axis=1, dtype=np.float32)
+    truth = truth[:, : len(layers)]
+    listed = np.array(list(_listed(classes.clauses, truth.mean(axis=1))), int).reshape(-1, 2)
+    rows = np.concatenate([_drawn(classes, truth, rarity, rng), np.tile(listed, 2)])
+    return Conditions(classes.clauses, rows[rng.permutation(len(rows))])
+
+
+def _drawn(classes: _Classes, truth: Array, rarity: Array, rng: np.random.Generator) -> Array:
+    """For each clause of a condition, a topic is drawn, and then a clause of it that holds."""
+    weights = truth.T * (classes.weights * rarity).astype(np.float32)
+    starts = np.cumsum(classes.topic_sizes) - classes.topic_sizes
+    totals = np.add.reduceat(weights, starts, axis=1) + np.finfo(np.float32).eps
+    # A topic is drawn less for a layer that has nothing rare in it.
+    interest = np.add.reduceat(weights * rarity, starts, axis=1) / totals
+    weights *= np.repeat(classes.topic_shares * interest / totals, classes.topic_sizes, axis=1)
+    ends = weights.cumsum(axis=1, dtype=float)
+    draws = rng.random((len(ends), _CONDITIONS_PER_LAYER * _MOST_CLAUSES)) * ends[:, -1:]
+    numbers = [row.searchsorted(own, "right") for row, own in zip(ends, draws) if row[-1]]
+    conditions = np.array(numbers, int).reshape(-1, _MOST_CLAUSES)
+    # Half of them have three clauses.
+    conditions[::2, -1] = conditions[::2, 0]
+    return conditions
+
+
+def _listed(clauses: Clauses, shares: Array) -> Iterator[tuple[int, int]]:
+    """What is too rare among layers to be drawn often, and must be met all the same.
+
+    That is every layout and option with every common value, and every product past a grid's limit.
+    """
+    choices = []
+    common = []
+    for number, (subject, relation, limit) in enumerate(clauses.clauses):
+        if subject.kind in ("layout", "option"):
+            choices.append(number)
+        is_value = subject.kind == "option" or (relation == "==" and not subject.complexity)
+        if is_value and _COMMON_SHARES[0] <= shares[number] <= _COMMON_SHARES[1]:
+            common.append(number)
+        if relation == ">" and limit == _BLOCKS[-1] and shares[number]:
+            yield from [(number, number)] * _LIMIT_WEIGHT
+    yield from [(choice, value) for choice in choices for value in common] * _PAIR_WEIGHT
+
+
+@lru_cache(maxsize=64)
+def _classes_of(domain: Domain) -> _Classes:
+    clauses = list(map(Clause, properties_of(domain)))
+    for quantity in (each for each in quantities_of(domain) if each.is_formed):
+        clauses += _clauses_on(quantity)
+    topics: dict[tuple[str, frozenset[str]], list[Clause]] = {}
+    for clause in clauses:
+        topics.setdefault((clause.subject.kind, clause.subject.names), []).append(clause)
+    clauses = [clause for topic in topics.values() for clause in topic]
+
+    def likelihood(clause: Clause) -> float:
+        return float(np.exp(-clause.subject.complexity))
+
+    weights = [_RELATION_WEIGHTS.get(each.relation, 1) * likelihood(each) for each in clauses]
+    shares = np.array([max(map(likelihood, topic)) for topic in topics.values()], np.float32)
+    kinds = np.array([kind for kind, _ in topics])
+    for kind in set(kinds.tolist()):
+        shares[kinds == kind] *= _KIND_SHARES[kind] / shares[kinds == kind].sum()
+    sizes = np.array(list(map(len, topics.values())))
+    return _Classes(Clauses(clauses), np.array(weights), sizes, shares)
+
+
+def _clauses_on(quantity: Quantity) -> Iterator[Clause]:
+    for relation, numbers in _NUMBERS[quantity.kind].items():
+        yield from (Clause(quantity, relation, number) for number in numbers)
