@@ -54,6 +54,9 @@ class Clauses:
             for subject, groups in places.items()
         }
 
+    def only(self, numbers: Array) -> "Clauses":
+        return Clauses([self.clauses[number] for number in numbers.tolist()])
+
     def truth(self, table: CallTable) -> Array:
         """A row for each clause, and a column for each call."""
         truth = np.empty((len(self.clauses), len(table)), bool)

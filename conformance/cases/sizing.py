@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
-from math import prod
 from typing import NamedTuple
 
 from convspec.conformance.cases.domain import Domain
@@ -14,7 +13,6 @@ from convspec.spec.errors import ConvspecError
 from convspec.spec.model.call import Call
 from convspec.spec.model.operator import Operator
 from convspec.spec.model.variables import Component
-from convspec.spec.numerics.shapes import each_length
 
 TERMS_PER_ELEMENT = 8
 """BLAS sums most terms, so this many cost the spec about as much as one element of a tensor."""
@@ -44,13 +42,11 @@ SMALL_COST = CostLimits(1_500, 30_000)
 
 def cost(call: Call) -> int:
     """Roughly the work of judging a call, in tensor elements."""
-    terms = prod(prod(each_length(lengths)) for lengths in call.index_lengths.values())
-    largest_tensor = max(map(prod, call.shapes.values()))
-    return max(max(terms, call.scratch) // TERMS_PER_ELEMENT, largest_tensor)
+    return max(max(call.terms, call.scratch) // TERMS_PER_ELEMENT, call.largest_tensor)
 
 
 def is_huge(call: Call) -> bool:
-    return max(map(prod, call.shapes.values())) > HUGE
+    return call.largest_tensor > HUGE
 
 
 def longest_axis(call: Call) -> int:

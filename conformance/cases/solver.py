@@ -103,9 +103,6 @@ class _PartialScope(dict[str, Value]):
         self._operator = operator
         self._settled = settled
 
-    def __contains__(self, name: object) -> bool:
-        return True
-
     def __missing__(self, name: str) -> Value:
         self[name] = self._derived(name)
         return self[name]

@@ -20,6 +20,9 @@ _MOST_CLAUSES = 4
 # With fewer, the plan would meet these very conditions and not others like them.
 _CONDITIONS_PER_LAYER = 80
 
+# A clause that is drawn less often than this is not worth evaluating.
+_FEWEST_USES = 8
+
 # The widths of vectors, warps and tiles, and the sizes of blocks up to CUDA's limit on a grid.
 _TILES = (8, 16, 32, 64, 128, 256)
 _BLOCKS = tuple(2**power for power in range(7, 17))
@@ -37,6 +40,8 @@ _NUMBERS: dict[str, dict[Relation, tuple[int, ...]]] = {
 }
 # A size passes many thresholds and has only one value, yet code tests for values as often.
 _RELATION_WEIGHTS: dict[Relation, float] = {"==": 3, "<=": 0.3, "no multiple of": 0.6}
+# Relations past this complexity would seldom be drawn, and take time to evaluate all the same.
+_MOST_COMPLEX = 1.15
 # Each kind's share of the topics that are drawn.
 _KIND_SHARES = {
     "size": 0.55,
@@ -75,7 +80,10 @@ def conditions_of(layers: CallTable, cheap: CallTable, rng: np.random.Generator)
     truth = truth[:, : len(layers)]
     listed = np.array(list(_listed(classes.clauses, truth.mean(axis=1))), int).reshape(-1, 2)
     rows = np.concatenate([_drawn(classes, truth, rarity, rng), np.tile(listed, 2)])
-    return Conditions(classes.clauses, rows[rng.permutation(len(rows))])
+    is_used = np.bincount(rows.ravel(), minlength=len(truth)) >= _FEWEST_USES
+    rows = rows[is_used[rows].all(axis=1)]
+    renumbered = (is_used.cumsum() - 1)[rows[rng.permutation(len(rows))]]
+    return Conditions(classes.clauses.only(np.flatnonzero(is_used)), renumbered)
 
 
 def _drawn(classes: _Classes, truth: Array, rarity: Array, rng: np.random.Generator) -> Array:
@@ -115,7 +123,7 @@ def _listed(clauses: Clauses, shares: Array) -> Iterator[tuple[int, int]]:
 
 @lru_cache(maxsize=64)
 def _classes_of(domain: Domain) -> _Classes:
-    clauses = list(map(Clause, properties_of(domain)))
+    clauses = [Clause(each) for each in properties_of(domain) if each.complexity <= _MOST_COMPLEX]
     for quantity in (each for each in quantities_of(domain) if each.is_formed):
         clauses += _clauses_on(quantity)
     topics: dict[tuple[str, frozenset[str]], list[Clause]] = {}

@@ -11,7 +11,14 @@ from convspec.conformance.cases.sizing import is_huge
 from convspec.conformance.cases.stored import StoredCase
 from convspec.conformance.judging.capabilities import Capabilities
 from convspec.conformance.judging.failure import Failure
-from convspec.conformance.worker.protocol import Passes, Request, ResultType, TensorArgument, Tiling, Usage
+from convspec.conformance.worker.protocol import (
+    Passes,
+    Request,
+    ResultType,
+    TensorArgument,
+    Tiling,
+    Usage,
+)
 from convspec.spec.arguments import GRAD
 from convspec.spec.errors import ConvspecError
 

@@ -23,7 +23,7 @@ from convspec.spec.numerics.precision import Precision
 from convspec.spec.numerics.tensor import Tensor
 
 # A law makes several calls, so it gets one case for so many of the operator's own.
-_CASES_PER_LAW_CASE = 30
+_CASES_PER_LAW_CASE = 50
 # The backend may decline some of a law's calls.
 _DRAWS_PER_CASE = 3
 # For another operator's law, which is run only for the calls that it makes of this one.

@@ -8,7 +8,12 @@ import numpy as np
 
 from convspec.backends.arrays import Results
 from convspec.backends.loading import Backend
-from convspec.conformance.worker.memory import DeviceArray, InputMemory, keep_freed_memory, poisoned_heap
+from convspec.conformance.worker.memory import (
+    DeviceArray,
+    InputMemory,
+    keep_freed_memory,
+    poisoned_heap,
+)
 from convspec.conformance.worker.protocol import Copies, Reply, Request
 from convspec.conformance.worker.stopwatch import sample_times, timed
 from convspec.conformance.worker.tiles import folded, repeated

@@ -19,7 +19,7 @@ Tensors = Mapping[str, Array | Tensor]
 OperatorOutputs = Callable[[Call, Mapping[str, Tensor]], list[Tensor]]
 
 # The memo keeps every intermediate array alive, which only cases below this many elements afford.
-_LARGEST_MEMOISED = 200_000
+_LARGEST_MEMOISED = 500_000
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,14 @@ from convspec.spec.language.values import (
     is_decided,
     on_every_axis,
     per_axis,
+    per_axis_pair,
 )
 from convspec.spec.limits import MAX_COMPONENTS
 from convspec.spec.numerics import arithmetic
 from convspec.spec.numerics.arithmetic import Arithmetic, Relation
 from convspec.spec.numerics.precision import Array
 from convspec.spec.numerics.real import Number
-from convspec.spec.numerics.tensor import Plane, Tensor
+from convspec.spec.numerics.tensor import Address, Plane, Tensor
 
 _RELATIONS: dict[type, Function] = {
     ast.Lt: operator.lt,
@@ -49,7 +50,7 @@ class Evaluator:
         self.functions = dict(standard_functions(numbers))
         for name, helper in helpers.items():
             self.functions[name] = partial(self._call_helper, name, helper)
-        self._binary: dict[type, Function] = {
+        binary: dict[type, Function] = {
             ast.Add: numbers.add,
             ast.Sub: numbers.subtract,
             ast.Mult: numbers.multiply,
@@ -57,15 +58,14 @@ class Evaluator:
             ast.FloorDiv: numbers.floor_divide,
             ast.Mod: numbers.modulo,
         }
+        self._binary = {kind: _on_each_axis(function) for kind, function in binary.items()}
         self._visitors: dict[type, Function] = {
             ast.Attribute: self._shape,
             ast.BinOp: self._binary_operation,
             ast.BoolOp: self._boolean_operation,
             ast.Call: self._call,
             ast.Compare: self._comparison,
-            ast.Constant: lambda node, _: node.value,
             ast.IfExp: self._conditional,
-            ast.Name: self._name,
             ast.Slice: self._slice,
             ast.Subscript: self._subscript,
             ast.Tuple: lambda node, scope: self.visit_all(node.elts, scope),
@@ -75,10 +75,13 @@ class Evaluator:
     def evaluate(self, formula: Formula, scope: Scope) -> Value:
         # Not `blamed_for_mistakes`, which takes as long as a small formula does.
         try:
-            with np.errstate(all="ignore"):
-                return self.visit(formula.expression, scope)
+            return self._visit_quietly(formula.expression, scope)
         except FORMULA_MISTAKES as error:
             raise formula.error(1, str(error)) from error
+
+    @np.errstate(all="ignore")
+    def _visit_quietly(self, node: ast.expr, scope: Scope) -> Value:
+        return self.visit(node, scope)
 
     def truths(self, formula: Formula, scope: Scope) -> list[Array]:
         """A condition's value on each axis."""
@@ -92,6 +95,13 @@ class Evaluator:
         return all(part.all() for part in self.truths(formula, scope))
 
     def visit(self, node: ast.expr, scope: Scope) -> Value:
+        if type(node) is ast.Name:
+            try:
+                return scope[node.id]
+            except KeyError:
+                raise ValueError(f"{node.id!r} has no value here") from None
+        if type(node) is ast.Constant:
+            return node.value  # type: ignore[return-value]
         if type(node) not in self._visitors:
             raise ValueError(f"`{ast.unparse(node)}` cannot stand here")
         return self._visitors[type(node)](node, scope)
@@ -104,12 +114,14 @@ class Evaluator:
         """The values, with each starred one spread out."""
         values: list[Value] = []
         for node in nodes:
-            if isinstance(node, ast.Starred):
+            if type(node) is ast.Starred:
                 values.extend(components(self.visit(node.value, scope)))
             else:
                 values.append(self.visit(node, scope))
-        nested = (part for value in values if type(value) is tuple for part in value)
-        if len(values) > MAX_COMPONENTS or any(type(part) is tuple for part in nested):
+        is_too_deep = False
+        for value in values:
+            is_too_deep = is_too_deep or (type(value) is tuple and tuple in map(type, value))
+        if len(values) > MAX_COMPONENTS or is_too_deep:
             raise ValueError(
                 f"a tuple may have at most {MAX_COMPONENTS} components, and nest only once"
             )
@@ -118,11 +130,6 @@ class Evaluator:
     def indices(self, node: ast.Subscript, scope: Scope) -> tuple[Value, ...]:
         nodes = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         return self.visit_all(nodes, scope)
-
-    def _name(self, node: ast.Name, scope: Scope) -> Value:
-        if node.id not in scope:
-            raise ValueError(f"{node.id!r} has no value here")
-        return scope[node.id]
 
     def _shape(self, node: ast.Attribute, scope: Scope) -> Value:
         tensor = self.visit(node.value, scope)
@@ -137,7 +144,7 @@ class Evaluator:
     def _binary_operation(self, node: ast.BinOp, scope: Scope) -> Value:
         left = self.visit(node.left, scope)
         right = self.visit(node.right, scope)
-        return self.apply(_on_each_axis(self._binary[type(node.op)]), left, right)
+        return self.apply(self._binary[type(node.op)], left, right)
 
     def _unary_operation(self, node: ast.UnaryOp, scope: Scope) -> Value:
         function = arithmetic.logical_not if isinstance(node.op, ast.Not) else arithmetic.negate
@@ -150,27 +157,31 @@ class Evaluator:
         for operand in node.values:
             if is_decided(result) and bool(result) == is_or:
                 break
-            result = per_axis(combine, result, self.visit(operand, scope))
+            result = per_axis_pair(combine, result, self.visit(operand, scope))
         return result
 
     def _comparison(self, node: ast.Compare, scope: Scope) -> Value:
         nodes = [node.left, *node.comparators]
-        values = elements_of(*(self.visit(part, scope) for part in nodes))
+        values = [self.visit(part, scope) for part in nodes]
+        if type(values[0]) is Tensor:
+            values = elements_of(*values)
         results = []
-        for index, relation in enumerate(node.ops):
-            left, right = values[index : index + 2]
-            is_written_out = [isinstance(part, ast.Tuple) for part in nodes[index : index + 2]]
-            if isinstance(relation, (ast.In, ast.NotIn)):
+        for index, relation in enumerate(map(type, node.ops)):
+            left = values[index]
+            right = values[index + 1]
+            is_right_written_out = type(nodes[index + 1]) is ast.Tuple
+            if relation in _RELATIONS:
+                result = self.apply(_comparing(_RELATIONS[relation]), left, right)
+            elif relation is ast.Eq or relation is ast.NotEq:
+                as_a_whole = is_right_written_out or type(nodes[index]) is ast.Tuple
+                result = _equal(left, right, as_a_whole)
+            else:
                 matches = [
-                    _equal(left, option, as_a_whole=is_written_out[1] and type(option) is tuple)
+                    _equal(left, option, is_right_written_out and type(option) is tuple)
                     for option in components(right)
                 ]
                 result = reduce(_on_each_axis(arithmetic.logical_or), matches)
-            elif isinstance(relation, (ast.Eq, ast.NotEq)):
-                result = _equal(left, right, as_a_whole=any(is_written_out))
-            else:
-                result = self.apply(_comparing(_RELATIONS[type(relation)]), left, right)
-            if isinstance(relation, (ast.NotEq, ast.NotIn)):
+            if relation is ast.NotEq or relation is ast.NotIn:
                 result = per_axis(arithmetic.logical_not, result)
             results.append(result)
         return reduce(_on_each_axis(arithmetic.logical_and), results)
@@ -192,10 +203,21 @@ class Evaluator:
         if isinstance(target, Tensor):
             if len(indices) < len(target.shape):
                 return Plane(target, cast(tuple[Number, ...], indices))
-            return per_axis(target.read, *indices)
+            return per_axis(partial(self._read, target), *indices)
         if type(target) is not tuple or len(indices) != 1:
             raise ValueError(f"`{ast.unparse(node.value)}` cannot be indexed like this")
+        if isinstance(flags := indices[0], np.ndarray) and flags.dtype == bool:
+            # A table of calls has an array where one call has a truth value.
+            return per_axis(arithmetic.choose, flags, target[1], target[0])
         return per_axis(target.__getitem__, indices[0])
+
+    def _read(self, tensor: Tensor, *indices: Number) -> Number:
+        return tensor.read(self.address(tensor, indices))
+
+    def address(self, tensor: Tensor, indices: tuple[Number, ...]) -> Address:
+        """The interpreter overrides this to remember results."""
+        tensor.check_access(indices)
+        return tensor.address(indices)
 
     def _call(self, node: ast.Call, scope: Scope) -> Value:
         assert isinstance(node.func, ast.Name)
@@ -213,7 +235,7 @@ class Evaluator:
 @cache
 def _on_each_axis(function: Function) -> Function:
     """Cached, because the memo knows a function by its identity."""
-    return partial(per_axis, function)
+    return partial(per_axis_pair, function)
 
 
 @cache

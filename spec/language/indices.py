@@ -1,6 +1,7 @@
 """Index variables. Each is an array axis, so a statement covers all its indices at once."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
 
@@ -33,13 +34,14 @@ class IndexAxes:
     def __init__(self, precision: Precision) -> None:
         self.lengths: list[int] = []
         """Innermost first."""
+        self.combinations = 1
         self._largest_position_error = _LARGEST_POSITION_ERROR
         if POSITIONS in precision.low:
             self._largest_position_error = _LARGEST_POSITION_ERROR_IN_16_BITS
 
     def new_index(self, length: int) -> Array:
         check_size([length])
-        self.lengths.append(length)
+        self.reserve(length)
         return np.arange(length).reshape((length,) + (1,) * (len(self.lengths) - 1))
 
     def declare(self, lengths: Mapping[str, Lengths]) -> dict[str, Value]:
@@ -56,11 +58,13 @@ class IndexAxes:
     def reserve(self, length: int) -> int:
         """Returns the number of a new axis."""
         self.lengths.append(length)
+        self.combinations *= length
         return -len(self.lengths)
 
     def keep(self, count: int, further: Sequence[int] = ()) -> None:
         """Gives back all but the innermost axes, and takes further ones of these lengths."""
         self.lengths[count:] = further
+        self.combinations = prod(self.lengths)
 
     def range(self, masks: list[Number], first: Number, stop: Number | None = None) -> Number:
         """The range may differ from element to element. Adds the mask that cuts each to length."""

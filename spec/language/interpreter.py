@@ -10,7 +10,6 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial, reduce
-from math import prod
 from typing import cast
 
 import numpy as np
@@ -39,7 +38,7 @@ from convspec.spec.numerics.precision import FLOAT32_BITS, POSITIONS, Precision
 from convspec.spec.numerics.real import Number, Real, as_real, nominal
 from convspec.spec.numerics.shapes import Lengths, Shape, axes_of, shape_of
 from convspec.spec.numerics.sums import Sum
-from convspec.spec.numerics.tensor import Tensor
+from convspec.spec.numerics.tensor import Address, Tensor
 
 Locals = dict[str, Value]
 OperatorCall = Callable[[str, tuple[Value, ...], Scope], Value]
@@ -109,10 +108,14 @@ class Interpreter(Evaluator):
             self._on_value(result)
         return result
 
+    def address(self, tensor: Tensor, indices: tuple[Number, ...]) -> Address:
+        tensor.check_access(indices)
+        return self._memo.address(tensor, indices) if self._memo else tensor.address(indices)
+
     def visit(self, node: ast.expr, scope: Scope) -> Value:
         """Where the indices could multiply out past the limit, checks sizes before each step."""
-        if prod(self._axes.lengths) <= MAX_ELEMENTS:
-            return super().visit(node, scope)
+        if self._axes.combinations <= MAX_ELEMENTS:
+            return Evaluator.visit(self, node, scope)
         siblings = self._operands
         self._operands = []
         try:
@@ -215,7 +218,7 @@ class Interpreter(Evaluator):
         indices: tuple[Number, ...],
         values: list[Number],
     ) -> None:
-        at = tensor.address(indices)
+        at = self.address(tensor, indices)
         mask = reduce(arithmetic.logical_and, masks, cast(Number, True))
         if keep_largest:
             self.factor_shapes.append([shape_of(at.slot, *values)])
@@ -224,7 +227,7 @@ class Interpreter(Evaluator):
     def _accumulate(
         self, tensor: Tensor, indices: tuple[Number, ...], factors: list[Number]
     ) -> None:
-        at = tensor.address(indices)
+        at = self.address(tensor, indices)
         summed = axes_of(*factors) - axes_of(at.slot)
         terms = self._sum(factors, summed, partial(tensor.scatter, at))
         tensor.add(terms, are_whole=at.uncertain is None and self._are_whole(factors))
@@ -233,7 +236,7 @@ class Interpreter(Evaluator):
         self, masks: list[Number], tensor: Tensor, indices: tuple[Number, ...], values: list[Number]
     ) -> None:
         """Divides an amount in any way among the elements that it goes to, as tied maxima do."""
-        at = tensor.address(indices)
+        at = self.address(tensor, indices)
         amount = as_real(values[0])
         mask = reduce(arithmetic.logical_and, masks, cast(Number, at.slot > 0))
         shape = shape_of(mask, amount)

@@ -2,10 +2,10 @@
 
 import ast
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NoReturn
+from functools import cached_property
+from typing import NamedTuple, NoReturn
 
 from convspec.spec.arguments import BACKWARD
 from convspec.spec.errors import ConvspecError, suggest
@@ -89,7 +89,7 @@ class Formula:
     operator_calls: tuple[str, ...]
     operations: int
 
-    @property
+    @cached_property
     def expression(self) -> ast.expr:
         """The expression, or the condition that the statements end in."""
         assert isinstance(self.statements[-1], ast.Expr)
@@ -98,13 +98,23 @@ class Formula:
     def error(self, line: int, message: str) -> ConvspecError:
         return _error(self.text, self.place, line, message)
 
-    @contextmanager
-    def blamed_for_mistakes(self, line: int = 1) -> Iterator[None]:
+    def blamed_for_mistakes(self, line: int = 1) -> "_Blame":
         """Gives a mistake in the block this formula's file and line."""
-        try:
-            yield
-        except FORMULA_MISTAKES as error:
-            raise self.error(line, str(error)) from error
+        return _Blame(self, line)
+
+
+class _Blame(NamedTuple):
+    """A class, as `contextmanager` takes longer than a small statement does."""
+
+    formula: Formula
+    line: int
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, FORMULA_MISTAKES):
+            raise self.formula.error(self.line, str(error)) from error
 
 
 def parse_expression(text: str, place: Place, vocabulary: Vocabulary) -> Formula:

@@ -74,6 +74,19 @@ def per_axis(function: Function, *arguments: Value) -> Value:
     return tuple(map(function, *columns))
 
 
+def per_axis_pair(function: Function, left: Value, right: Value) -> Value:
+    """As `per_axis`, in half the time. Most of what a formula does is on two values."""
+    if type(left) is not tuple:
+        if type(right) is not tuple:
+            return function(left, right)
+        return tuple([function(left, part) for part in right])
+    if type(right) is not tuple:
+        return tuple([function(part, right) for part in left])
+    if len(left) == len(right):
+        return tuple(map(function, left, right))
+    return per_axis(function, left, right)
+
+
 def on_every_axis(condition: Value) -> Number:
     return reduce(arithmetic.logical_and, numbers_in(condition))
 

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, cast
 
 from convspec.spec.arguments import VariableValue
@@ -46,13 +47,23 @@ class Call:
             raise
 
     @cached_property
+    def terms(self) -> int:
+        """All combinations of the indices."""
+        return prod(prod(each_length(lengths)) for lengths in self.index_lengths.values())
+
+    @cached_property
+    def largest_tensor(self) -> int:
+        return max(map(prod, self.shapes.values()))
+
+    @cached_property
     def index_lengths(self) -> dict[str, Lengths]:
         formulas = self.operator.family.indices
         return {name: self._lengths(formula) for name, formula in formulas.items()}
 
     def _lengths(self, formula: Formula) -> Lengths:
         value = in_python_types(self.operator.family.evaluator.evaluate(formula, self.values))
-        if not all(type(part) is int and part >= 0 for part in components(value)):
+        parts = components(value)
+        if set(map(type, parts)) - {int} or min(cast(Shape, parts), default=0) < 0:
             known = ", ".join(f"{name} = {self.values[name]}" for name in sorted(formula.uses))
             problem = f"lengths must be whole numbers of at least 0, not {value}, where {known}"
             raise formula.error(1, problem)

@@ -119,7 +119,7 @@ def normalised(variable: Variable, value: object) -> VariableValue:
         parts = [value] * variable.axes
         if variable.per_axis and isinstance(value, tuple | list):
             parts = list(value)
-        integers = [int(part) for part in parts if isinstance(part, numbers.Integral)]
+        integers = [int(part) for part in parts if isinstance(part, (int, numbers.Integral))]
         if len(integers) == len(parts) == variable.axes and min(integers) >= minimum:
             return variable.value_of(integers)
         count = "an integer" if variable.axes == 1 else f"{variable.axes} integers"
@@ -137,6 +137,8 @@ def normalised(variable: Variable, value: object) -> VariableValue:
 
 def in_python_types(value: Value) -> VariableValue:
     """The value of a formula on variables, without NumPy's scalars."""
+    if type(value) is int:
+        return value
     if type(value) is tuple:
         return cast(VariableValue, tuple(map(in_python_types, value)))
     plain = value.item() if isinstance(value, (np.ndarray, np.generic)) else value

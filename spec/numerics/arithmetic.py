@@ -43,6 +43,8 @@ _ROUNDINGS_PER_OPERATION = 2
 _NORMALISING_ROUNDINGS = 4
 # A few float64 operations on integers leave their quotient within 16 ULP of the exact one.
 _TIE_TOLERANCE = 2.0**-48
+_INDEX = np.dtype(np.int64)
+_LARGEST_INDEX = 2**63
 
 
 class Lattice(NamedTuple):
@@ -71,6 +73,19 @@ def is_whole(number: Number) -> bool:
 
 def _has_real(left: Number, right: Number) -> bool:
     return type(left) is Real or type(right) is Real
+
+
+def _are_indices(left: Number, right: Number) -> bool:
+    """Most arithmetic is on sizes and indices, which need none of the checks that reals do."""
+    return (
+        -_LARGEST_INDEX < left < _LARGEST_INDEX
+        if type(left) is int
+        else type(left) is np.ndarray and left.dtype is _INDEX
+    ) and (
+        -_LARGEST_INDEX < right < _LARGEST_INDEX
+        if type(right) is int
+        else type(right) is np.ndarray and right.dtype is _INDEX
+    )
 
 
 def _is_rational(number: Number) -> bool:
@@ -106,11 +121,11 @@ class Arithmetic:
         """Whether Python's own operators will do. Raises if an operand is no number."""
         are_exact = True
         for operand in operands:
-            if type(operand) is int:
-                if abs(operand) >= 2**63:
-                    raise OverflowError("an integer is too large")
-            elif isinstance(operand, Real):
+            if type(operand) is Real:
                 are_exact = False
+            elif type(operand) is int:
+                if abs(operand) >= _LARGEST_INDEX:
+                    raise OverflowError("an integer is too large")
             else:
                 kind = np.asarray(operand).dtype.kind
                 if kind not in "bif" or isinstance(operand, tuple):
@@ -137,6 +152,8 @@ class Arithmetic:
         return result
 
     def add(self, left: Number, right: Number) -> Number:
+        if _are_indices(left, right):
+            return left + right  # type: ignore[operator]
         if self._are_exact(left, right):
             # NumPy would add two truth values as `or`.
             total: Array = nominal(left) * 1 + nominal(right)
@@ -148,9 +165,13 @@ class Arithmetic:
         return self._rounded(result, np.abs(a.value) + np.abs(b.value), a, b)
 
     def subtract(self, left: Number, right: Number) -> Number:
+        if _are_indices(left, right):
+            return left - right  # type: ignore[operator]
         return self.add(left, negate(right))
 
     def multiply(self, left: Number, right: Number) -> Number:
+        if _are_indices(left, right):
+            return left * right  # type: ignore[operator]
         if self._are_exact(left, right):
             return nominal(left) * nominal(right)
         a, b = as_real(left), as_real(right)
@@ -173,12 +194,16 @@ class Arithmetic:
         return self._rounded(result, np.abs(quotient), a, b)
 
     def floor_divide(self, left: Number, right: Number) -> Number:
+        if type(left) is int and type(right) is int and right:
+            return left // right
         if self._are_exact(left, right):
             quotient: Array = np.floor_divide(nominal(left), nominal(right))
             return quotient
         return to_whole(np.floor, self.divide(left, right))
 
     def modulo(self, left: Number, right: Number) -> Number:
+        if type(left) is int and type(right) is int and right:
+            return left % right
         if self._are_exact(left, right):
             remainder: Array = np.mod(nominal(left), nominal(right))
             return remainder
@@ -197,13 +222,14 @@ def product(a: Real, b: Real) -> Real:
     result = Real(a.value * b.value)
     if a.scale is not None or b.scale is not None:
         result.scale = a.data_scale * b.data_scale
-    if all(radius is None for radius in (a.error, a.slack, b.error, b.slack)):
+    if a.error is None and a.slack is None and b.error is None and b.slack is None:
         return result
     # (a + da)(b + db) - ab = (a + da) db + da b
     a_size = np.abs(a.value)
     b_size = plus(np.abs(b.value), b.slack)
     result.slack = plus(times(a_size, b.slack), times(a.slack, b_size))
-    result.error = plus(times(plus(a_size, a.radius), b.error), times(a.error, b_size))
+    from_b = None if b.error is None else plus(a_size, a.radius) * b.error
+    result.error = plus(from_b, times(a.error, b_size))
     if a.error is not None and b.error is not None:
         # A product of unbounded errors would soon overflow.
         result.error = np.minimum(or_zero(result.error), UNBOUNDED)
@@ -284,8 +310,8 @@ def truth(value: Array, uncertain: Array | None) -> Number:
 
 
 def compare(relation: Relation, left: Number, right: Number) -> Number:
-    if not _has_real(left, right):
-        return relation(nominal(left), nominal(right))
+    if type(left) is not Real and type(right) is not Real:
+        return relation(left, right)  # type: ignore[arg-type]
     a, b = as_real(left), as_real(right)
     radius = plus(a.radius, b.radius)
     uncertain = None

@@ -16,6 +16,7 @@ Radius: TypeAlias = Array | None
 UNBOUNDED = 1e100
 """The error of a value that rounding could change altogether. It is finite, so that a weight of 0
 cancels it."""
+_ZERO = cast(Array, 0.0)
 
 
 @dataclass(slots=True)
@@ -40,7 +41,7 @@ class Real:
 
     @property
     def radius(self) -> Radius:
-        return plus(self.error, self.slack)
+        return self.error if self.slack is None else plus(self.error, self.slack)
 
     @property
     def data_scale(self) -> float:
@@ -62,7 +63,7 @@ def as_real(number: Number) -> Real:
 
 def nominal(number: Number) -> Array:
     """The plain value, without the imaginary part that carries a derivative in a complex step."""
-    return number.value.real if isinstance(number, Real) else cast(Array, number)
+    return number.value.real if type(number) is Real else number  # type: ignore[return-value]
 
 
 def uncertainty(number: Number) -> Array | None:
@@ -103,4 +104,4 @@ def times(left: Radius, right: Radius | float) -> Radius:
 
 
 def or_zero(radius: Radius) -> Array:
-    return cast(Array, 0.0) if radius is None else radius
+    return _ZERO if radius is None else radius

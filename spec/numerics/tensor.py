@@ -23,7 +23,6 @@ from convspec.spec.numerics.real import (
     nominal,
     or_zero,
     plus,
-    times,
     uncertainty,
 )
 from convspec.spec.numerics.shapes import Shape, expanded, shape_of
@@ -120,29 +119,36 @@ class Tensor:
             self._total = self.sum.total(self._precision)
         return self._total
 
-    def address(self, indices: tuple[Number, ...]) -> Address:
+    def check_access(self, indices: tuple[Number, ...]) -> None:
         if len(indices) != len(self.shape):
             raise ValueError(
                 f"{self.name} has {len(self.shape)} axes but is given {len(indices)} indices"
             )
         if self._watcher:
             self._watcher(self, indices)
+
+    def address(self, indices: tuple[Number, ...]) -> Address:
+        """It depends on the tensor's shape alone."""
         offsets = []
+        reaches_outside = False
         uncertain = None
         stride = 1
         for index, size in zip(reversed(indices), reversed(self.shape)):
             whole = self._whole_index(index)
-            uncertain = plus(uncertain, uncertainty(index))
-            offset = whole * stride
+            if type(index) is Real:
+                uncertain = plus(uncertain, uncertainty(index))
+            offset = whole if stride == 1 else whole * stride
             # Seen as unsigned, a negative index is too large as well.
             outside = whole.view(np.uint64) >= size
             if np.count_nonzero(outside):
                 offset = np.where(outside, _FAR_OUTSIDE, offset)
+                reaches_outside = True
             offsets.append(offset)
             stride *= size
         # Adding the small arrays first puts off broadcasting to the full size.
         offsets.sort(key=attrgetter("size"))
-        return Address(np.maximum(sum(offsets, 1), 0), uncertain)
+        slot = np.asarray(sum(offsets, 1))
+        return Address(np.maximum(slot, 0) if reaches_outside else slot, uncertain)
 
     def _whole_index(self, index: Number) -> Array:
         whole = np.asarray(nominal(index))
@@ -154,15 +160,15 @@ class Tensor:
             )
         return to_integers(whole)
 
-    def read(self, *indices: Number) -> Number:
-        at = self.address(indices)
+    def read(self, at: Address) -> Number:
         total = self.total
         value = total.value.take(at.slot)
         if self._is_integer and at.uncertain is None:
             return to_integers(value)
         error = None if total.error is None else total.error.take(at.slot)
         slack = None if total.slack is None else total.slack.take(at.slot)
-        error = plus(error, times(at.uncertain, UNBOUNDED))
+        if at.uncertain is not None:
+            error = plus(error, at.uncertain * UNBOUNDED)
         return Real(value, error, slack, total.scale, total.is_inexact)
 
     def scatter(self, at: Address, terms: Sum) -> Sum:
