@@ -5,19 +5,12 @@ from itertools import islice
 import pytest
 import yaml
 from kernels import listed
-from score import default_cases, score, subtle_mutants
+from score import score, subtle_mutants
 
 from convspec import check, replay
 
 FIRST_OF_EACH_KIND = list({kernel.kind: kernel for kernel in reversed(listed("faults"))}.values())
 FAST_ALGORITHMS = [kernel for kernel in listed("correct") if kernel.kind == "fast algorithms"]
-
-
-@pytest.fixture(autouse=True)
-def _without_kept_cases():
-    """The benchmark keeps hundreds of megabytes of expected values for the next kernel."""
-    yield
-    default_cases.cache_clear()
 
 
 def only_finding(report):

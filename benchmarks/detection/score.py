@@ -6,10 +6,10 @@ python benchmarks/detection/score.py [--seeds 5] [--op NAME] [--peers] [--set NA
 import argparse
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -20,8 +20,10 @@ from mutants import mutants_of
 from peer_cases import PeerCase
 from threadpoolctl import threadpool_limits
 
+from convspec.conformance import defaults
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
+from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.generation.plan import planned
 from convspec.conformance.generation.random_cases import small_recipe
 from convspec.conformance.judging.runner import Runner
@@ -30,7 +32,6 @@ from convspec.spec.errors import ArgumentError
 from convspec.spec.model.catalog import built_in
 from convspec.spec.numerics.precision import PRECISIONS
 
-DEFAULT_CASES = 300
 _TIMEOUT = 30
 _MUTANTS_PER_OPERATOR = 2
 _MUTANTS_TRIED = 12
@@ -56,13 +57,13 @@ def loaded(kernel: Kernel) -> Iterator[Runner]:
 
 
 @lru_cache(maxsize=5)
-def default_cases(domain: Domain, dtype: str, seed: int) -> list[Case]:
-    """Those of a default `convspec check`, without the laws.
+def default_plan(domain: Domain, dtype: str, seed: int) -> list[Recipe]:
+    return list(islice(filter(None, planned(domain, seed, dtype)), defaults.CASES))
 
-    Kernels of one operator share their expected values.
-    """
-    recipes = islice(filter(None, planned(domain, seed, dtype)), DEFAULT_CASES)
-    return [recipe.build(PRECISIONS[dtype]) for recipe in recipes]
+
+def default_cases(domain: Domain, dtype: str, seed: int) -> Iterator[Case]:
+    """Those of a default `convspec check`, without the laws."""
+    return (recipe.build(PRECISIONS[dtype]) for recipe in default_plan(domain, dtype, seed))
 
 
 def subtle_mutants(op: str) -> Iterator[Kernel]:
@@ -79,7 +80,7 @@ def subtle_mutants(op: str) -> Iterator[Kernel]:
                 yield mutant
 
 
-def differs_from_the_original(runner: Runner, kernel: Kernel, cases: Sequence[Case]) -> bool:
+def differs_from_the_original(runner: Runner, kernel: Kernel, cases: Iterable[Case]) -> bool:
     """By a plain comparison that knows nothing of the spec's bounds."""
     with loaded(Kernel("", kernel.op, "")) as original:
         for case in cases:
@@ -96,10 +97,8 @@ def score(
 ) -> Score:
     result = Score(kernel)
     with loaded(kernel) as runner:
-        runs = [
-            default_cases(runner.backend.domains[kernel.op], kernel.dtype, seed) for seed in seeds
-        ]
-        for cases in runs:
+        cases_of = partial(default_cases, runner.backend.domains[kernel.op], kernel.dtype)
+        for cases in map(cases_of, seeds):
             failing = list(
                 islice(
                     filter(None, (runner.run(case).failures for case in cases)),
@@ -110,7 +109,7 @@ def score(
             result.kinds |= {failure.kind for failures in failing for failure in failures}
             runner.worker.stop()
         if kernel.mutation and not any(result.failures):
-            result.changes_a_result = differs_from_the_original(runner, kernel, runs[0])
+            result.changes_a_result = differs_from_the_original(runner, kernel, cases_of(seeds[0]))
         for peer, peer_cases in peers.items():
             if peer_cases and kernel.dtype == "float32":
                 result.peers[peer] = not all(case.passes(runner) for case in peer_cases)

@@ -13,29 +13,30 @@ from convspec.spec.numerics.precision import Array
 
 Relation = Literal["holds", ">", ">=", "<", "<=", "==", "!=", "multiple of", "no multiple of"]
 
-_TESTS: dict[Relation, Callable[[Array, Array], Array]] = {
+_COMPARISONS: dict[Relation, Callable[[Array, Array], Array]] = {
     ">": operator.gt,
     ">=": operator.ge,
     "<": operator.lt,
     "<=": operator.le,
     "==": operator.eq,
     "!=": operator.ne,
-    "multiple of": lambda values, widths: values // widths * widths == values,
-    "no multiple of": lambda values, widths: values // widths * widths != values,
 }
+_ON_REMAINDERS: dict[Relation, Relation] = {"multiple of": "==", "no multiple of": "!="}
 
 
 class Clause(NamedTuple):
     subject: Quantity | Property
     relation: Relation = "holds"
     number: int = 0
+    remainder: int = 0
+    """What it is past a multiple."""
 
     def __str__(self) -> str:
         if isinstance(self.subject, Property):
             return self.subject.text
         test = f"{self.relation} {self.number}"
-        if self.relation in ("multiple of", "no multiple of"):
-            test = f"% {self.number} {'==' if self.relation == 'multiple of' else '!='} 0"
+        if self.relation in _ON_REMAINDERS:
+            test = f"% {self.number} {_ON_REMAINDERS[self.relation]} {self.remainder}"
         text = f"{self.subject.text} {test}"
         return f"any({text})" if self.subject.on_any_axis else text
 
@@ -48,7 +49,7 @@ class Clauses:
         places: dict[Quantity | Property, dict[Relation, list[int]]] = {}
         for place, clause in enumerate(clauses):
             places.setdefault(clause.subject, {}).setdefault(clause.relation, []).append(place)
-        numbers = np.array([clause.number for clause in clauses])[:, None]
+        numbers = np.array([clause[2:] for clause in clauses], np.int64).reshape(-1, 2, 1)
         self._groups = {
             subject: [(relation, np.array(at), numbers[at]) for relation, at in groups.items()]
             for subject, groups in places.items()
@@ -68,6 +69,15 @@ class Clauses:
                 if relation == "holds":
                     truth[places] = reduce(combine, parts)
                 else:
-                    tests = [_TESTS[relation](part, numbers) for part in parts]
+                    tests = [_tested(part, relation, numbers) for part in parts]
                     truth[places] = reduce(combine, tests)
         return truth
+
+
+def _tested(values: Array, relation: Relation, numbers: Array) -> Array:
+    if relation not in _ON_REMAINDERS:
+        return _COMPARISONS[relation](values, numbers[:, 0])
+    widths = numbers[:, 0]
+    # Masking is several times quicker than dividing.
+    remainders = values % widths if (widths & (widths - 1)).any() else values & (widths - 1)
+    return _COMPARISONS[_ON_REMAINDERS[relation]](remainders, numbers[:, 1])

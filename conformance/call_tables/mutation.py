@@ -4,7 +4,6 @@ A change is to one integer, option or layout. Rules and fast paths tie integers 
 square map or a depthwise layer, so the changed integer often takes others along.
 """
 
-from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -147,19 +146,6 @@ def _with_integers(
     values = np.minimum(values, np.maximum(choices.largest, integers))
     cells[rows, columns] = np.where(is_changed, values, cells[rows, columns])
     return CallTable(table.domain, cells)
-
-
-def random_walk(
-    table: CallTable,
-    rng: np.random.Generator,
-    steps: int,
-    is_allowed: Callable[[CallTable], Array],
-) -> Iterator[CallTable]:
-    """The table after each step. A row stays as it was if its change is invalid or not allowed."""
-    for _ in range(steps):
-        changed = mutated(table, rng)
-        table = table.replaced(changed, changed.is_valid & is_allowed(changed))
-        yield table
 
 
 @lru_cache(maxsize=256)

@@ -11,17 +11,27 @@ from functools import lru_cache
 from itertools import combinations, permutations, product
 from typing import Literal, NamedTuple
 
-from convspec.backends.layouts import CONTIGUOUS, LAYOUTS
+from convspec.backends.layouts import CONTIGUOUS, LAYOUTS, placement
 from convspec.conformance.cases.conditions import has_option
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.sizing import smallest_call
 from convspec.spec.arguments import GRAD
 from convspec.spec.language.values import components
 
+# No kernel tests a longer product, unless it is the size of a tensor or of a whole loop nest.
 _MOST_FACTORS = 3
+# What `is_contiguous` accepts in any format, in the usual one, and with dense rows; and what
+# starts at the beginning of its storage.
+_ROW_MAJOR = (CONTIGUOUS, "offset", "axis0_slice")
+_LAYOUT_GROUPS = (
+    _ROW_MAJOR,
+    (*_ROW_MAJOR, "channels_last"),
+    ("channels_last", "transposed", "sliced"),
+    tuple(each for each in LAYOUTS if placement((2,) * 5, each).offset),
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Quantity:
     """A whole number that follows from a call."""
 
@@ -37,7 +47,7 @@ class Quantity:
     """Not so for a product of sizes that no tensor and no loop nest has together."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Property:
     """Something that a call has or has not."""
 
@@ -138,7 +148,7 @@ def _multiplied_together(domain: Domain) -> set[frozenset[str]]:
 
 @lru_cache(maxsize=256)
 def properties_of(domain: Domain) -> list[Property]:
-    return [*_options(domain), *_layouts(domain), *_relations(domain)]
+    return [*_options(domain), *_layouts(domain), *_relations(domain), *_remainders(domain)]
 
 
 def _options(domain: Domain) -> Iterator[Property]:
@@ -157,6 +167,20 @@ def _layouts(domain: Domain) -> Iterator[Property]:
         yield Property(f"{layout} != {CONTIGUOUS!r}", "layout", names)
         for each in LAYOUTS:
             yield Property(f"{layout} == {each!r}", "layout", names, 0.2)
+        yield Property(f"{layout} != 'channels_last'", "layout", names, 1.2)
+        for group in _LAYOUT_GROUPS:
+            yield Property(f"{layout} in {group}", "layout", names, 1.2)
+            yield Property(f"{layout} not in {group}", "layout", names, 1.2)
+
+
+def _remainders(domain: Domain) -> Iterator[Property]:
+    """Whether a division in a size is exact, as when the last window ends at the edge."""
+    for name, formula in domain.operator.family.sizes.items():
+        for node in ast.walk(formula.expression):
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
+                remainder = ast.unparse(ast.BinOp(node.left, ast.Mod(), node.right))
+                for text in (f"{remainder} == 0", f"any({remainder} != 0)"):
+                    yield Property(text, "relation", frozenset([name]), 1.5)
 
 
 def _relations(domain: Domain) -> Iterator[Property]:

@@ -17,7 +17,7 @@ import numpy as np
 from convspec.conformance.call_tables.table import CallTable
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.cases.sizing import tiny_call
+from convspec.conformance.cases.sizing import SMALL_COST, cost, tiny_call
 from convspec.conformance.cases.tiling import part_lengths, tileable_dimensions
 from convspec.spec.arguments import GRAD, Option
 from convspec.spec.evaluation.profile import Extent, index_lengths, profile_of
@@ -27,6 +27,8 @@ from convspec.spec.numerics.precision import PRECISIONS, Array
 
 SMALL_WORK = 10_000
 """Up to here, a case takes no longer than the checker's own overhead for it."""
+WORK_PER_STEP = 100_000
+"""So much takes about as long as a whole small case, which is a step of triage's budgets."""
 
 # Fitted to timings of the built-in operators. An element of a tensor, which is drawn, sent and
 # compared, is the unit. Most terms are summed by BLAS, and so cost little.
@@ -58,6 +60,8 @@ class _Polynomial(NamedTuple):
 
 
 def work(call: Call, is_tiled: bool) -> float:
+    if cost(call) <= SMALL_COST.budget:
+        return cost(call)
     table = CallTable.of(Domain.whole(call.operator), [(call, {})])
     return float((tiled_work_of(table) if is_tiled else work_of(table))[0])
 

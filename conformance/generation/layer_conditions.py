@@ -110,7 +110,7 @@ def _listed(clauses: Clauses, shares: Array) -> Iterator[tuple[int, int]]:
     """
     choices = []
     common = []
-    for number, (subject, relation, limit) in enumerate(clauses.clauses):
+    for number, (subject, relation, limit, _) in enumerate(clauses.clauses):
         if subject.kind in ("layout", "option"):
             choices.append(number)
         is_value = subject.kind == "option" or (relation == "==" and not subject.complexity)

@@ -113,7 +113,7 @@ class Attempts:
 
         self.log.explain(self._domain, rerunner())
         # Testing what will be said has a budget of its own, so that a long search cannot use it up.
-        self.log.revise(lambda faults: confirmed(faults, self._domain, rerunner(), cases, seconds))
+        self.log.revise(lambda faults: confirmed(faults, rerunner(), cases, seconds))
 
     def findings(self, sent: Sequence[SentCase] = ()) -> list[Finding]:
         return [finding_of_fault(self._runner, fault, sent) for fault in self.log.faults()]

@@ -96,7 +96,8 @@ def _has_positions(operator: Operator) -> bool:
 def _fits(fault: Fault, precision: Precision, run: RunForAdvice) -> bool:
     tensor = str(fault.failure.tensor)
     # The worst come first, so that a bad fit shows soon.
-    members = sorted(fault.members, key=lambda member: -member.failure.excess)
+    own = (each for each in fault.members if each.failure.tensor == tensor and not each.is_trial)
+    members = sorted(own, key=lambda member: -member.failure.excess)
     cases = [fault.case, *(member.case for member in members)]
     adds_transforms = TRANSFORMS in precision.low - fault.case.precision.low
     if adds_transforms and any(longest_axis(case.call) <= 1 for case in cases):

@@ -55,7 +55,7 @@ def finding_of_fault(runner: Runner, fault: Fault, sent: Sequence[SentCase] = ()
     else:
         finding.hints = hints_for(fault)
         finding.entries = list(_entries(fault, runner.backend.name, sent))
-        finding.error_map = ErrorMap.of(member.failure.pattern for member in fault.members)
+        finding.error_map = ErrorMap.of(fault.patterns) or finding.error_map
     return finding
 
 
@@ -68,7 +68,8 @@ def _entries(fault: Fault, backend: str, sent: Sequence[SentCase]) -> Iterator[E
     operator = fault.case.operator
     when = fault.condition
     failures: dict[tuple[str, str | None], dict[str, Failure]] = {}
-    for member in fault.members:
+    trials = [each for each in fault.members if each.is_trial]
+    for member in [each for each in fault.members if not each.is_trial] or trials:
         for failure in (member.failure, *member.also_wrong):
             failures.setdefault(failure.signature, {})[member.case.digest] = failure
     covered = []
@@ -78,7 +79,7 @@ def _entries(fault: Fault, backend: str, sent: Sequence[SentCase]) -> Iterator[E
     if fault.case.demand != "conform":
         demands = sorted({member.case.demand for member in fault.members})
     for (kind, tensor), by_case in failures.items():
-        fresh = (each.failure for each in fault.counterexamples if each.failure.tensor == tensor)
+        fresh = (each.failure for each in trials if each.failure.tensor == tensor)
         seen = [*by_case.values(), *fresh]
         entry: EntryData = {
             "op": operator.name,

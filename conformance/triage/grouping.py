@@ -18,7 +18,11 @@ from convspec.conformance.triage.reruns import Rerunner
 # Of one kind. Past this, further ones are more likely the same fault, badly diagnosed.
 _MOST_FAULTS = 4
 # For all the faults of an operator and dtype: three or so get their full share.
-_STEPS = 5000
+_STEPS = 7000
+# A result's failures join another's fault if this share of them is in its cases, and they are in
+# this share of its cases. That is less, as an optional tensor's gradient is in only some.
+_SHARED = 0.7
+_COVERED = 0.3
 
 
 class _Kind(NamedTuple):
@@ -86,21 +90,44 @@ class FailureLog:
         while self._unexplained:
             for key in list(self._unexplained):
                 faults = self._faults.setdefault(key, [])
+                if not faults and self._joins_another_result(key):
+                    continue
                 if faults and (len(faults) >= _MOST_FAULTS or not may_go_on()):
                     faults[-1] = faults[-1].with_members(self._unexplained.pop(key))
                 else:
                     self._explain_smallest(key, domain, rerunner)
 
+    def _joins_another_result(self, key: _Key) -> bool:
+        """One fault often spoils several results. They then fail in much the same cases."""
+        if not isinstance(key, _Kind):
+            return False
+        occurrences = self._unexplained[key]
+        digests = {each.case.digest for each in occurrences}
+        for other, faults in self._faults.items():
+            if not isinstance(other, _Kind) or other._replace(tensor=key.tensor) != key:
+                continue
+            for number, fault in enumerate(faults):
+                theirs = {each.case.digest for each in fault.members if not each.is_trial}
+                shared = len(digests & theirs)
+                is_alike = shared >= _SHARED * len(digests) and shared >= _COVERED * len(theirs)
+                if is_alike and all(fault.may_explain(each.case) for each in occurrences):
+                    joined = fault.with_members(occurrences)
+                    faults[number] = replace(joined, count=joined.count - shared)
+                    self._counts[other] += len(occurrences) - shared
+                    del self._counts[key], self._unexplained[key], self._faults[key]
+                    return True
+        return False
+
     def _explain_smallest(self, key: _Key, domain: Domain, rerunner: Rerunner) -> None:
         faults = self._faults[key]
-        smallest = min(self._unexplained[key], key=attrgetter("size"))
-        new = investigate(smallest, faults, domain, rerunner)
+        occurrences = sorted(self._unexplained[key], key=attrgetter("is_trial", "size"))
+        new, further = investigate(occurrences, faults, domain, rerunner)
         alike = [number for number, fault in enumerate(faults) if fault.is_like(new)]
         if alike:
             faults[alike[0]] = faults[alike[0]].merged_with(new)
         else:
             faults.append(new)
-        others = (each for each in self._unexplained[key] if each is not smallest)
+        others = [*occurrences[1:], *further]
         self._unexplained[key] = [each for each in others if not self._add_to_its_fault(key, each)]
         if not self._unexplained[key]:
             del self._unexplained[key]
@@ -122,4 +149,5 @@ class FailureLog:
             ]
             # Failures that were not kept, or not looked into, count towards the first.
             faults += [replace(first, count=count - sum(each.count for each in others)), *others]
-        return faults
+        # One that only a diagnosis met has been seen all the same.
+        return [fault if fault.count else replace(fault, count=1) for fault in faults]

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from math import isclose
 
-from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.cases.sizing import is_huge
 from convspec.conformance.judging.patterns import RATIO_TOLERANCE, ErrorPattern
 from convspec.conformance.triage.faults import Fault
 from convspec.spec.model.operator import Operator
@@ -16,32 +16,44 @@ _SHORTEST_WITH_INTERIOR = 3
 # A ratio nearer to 1 than this is imprecision, not a wrong factor.
 _TELLING_RATIO = 0.05
 _SPATIAL_WORDS = ("slice", "row", "column")
-_STYLE_WORDS = {
-    "negative": "all-negative data",
-    "positive": "all-positive data",
-    "tiny": "very small values",
-    "huge": "very large values",
-    "sparse": "sparse data",
-    "integers": "small whole numbers, which tie",
-    "infinite": "infinities",
-    "lattice": "positions exactly on whole, half and quarter pixels",
-    "edges": "positions on or just beside an edge",
-    "far": "far-away positions",
-}
 
 
 def hints_for(fault: Fault) -> list[str]:
-    hints = list(fault.remarks)
-    if fault.case.is_judged and not fault.earlier:
-        hints += _shared_styles([member.recipe for member in fault.members])
-    patterns = [member.failure.pattern for member in fault.members if member.failure.pattern]
-    if patterns and fault.failure.tensor and fault.failure.pattern:
-        hints += _places(fault.case.operator, fault.failure.tensor, patterns)
-        hints += _shared_ratio(patterns)
-    others = {str(failure.tensor) for member in fault.members for failure in member.also_wrong}
+    """The places are those of the run's own failures, and of the fresh ones of its diagnosis."""
+    hints = [*_about_the_condition(fault), *fault.remarks]
+    if fault.patterns and fault.failure.tensor and fault.failure.pattern:
+        hints += _places(fault.case.operator, fault.failure.tensor, fault.patterns)
+        hints += _shared_ratio(fault.patterns)
+    failures = (each for member in fault.members for each in (member.failure, *member.also_wrong))
+    others = {str(each.tensor) for each in failures if each.tensor != fault.failure.tensor}
     if others:
         hints.append(f"also wrong in these cases: {', '.join(sorted(others))}")
     return hints
+
+
+def _about_the_condition(fault: Fault) -> Iterator[str]:
+    if is_huge(fault.case.call):
+        yield "it showed only with a tensor of over 2^31 elements, past what a 32-bit index holds"
+    if not fault.diagnoses:
+        return
+    if fault.is_explained and not fault.condition:
+        yield "it needs no particular sizes, options or layouts"
+    elif not fault.condition:
+        yield "no condition on sizes, options or layouts was found that tells the failing cases apart"
+    elif not fault.is_explained:
+        yield "cases that meet this condition may pass, so it takes something more, such as certain data"
+    if _is_depthwise(fault):
+        yield "these are depthwise calls, in which each group has one input channel"
+
+
+def _is_depthwise(fault: Fault) -> bool:
+    """Whether a clause equates a count, such as the groups, with the first tensor's channels."""
+    operator = fault.case.operator
+    axes = map(ast.unparse, operator.family.shape_pattern(operator.required_inputs[0]))
+    channels = [name for name in axes if getattr(operator.variables.get(name), "role", "") == "channels"]
+    counts = [each.name for each in operator.variables.values() if each.is_setting and each.is_integer]
+    clauses = fault.condition.split(" and ")
+    return operator.has_kernel and any(f"{a} == {b}" in clauses for a in counts for b in channels)
 
 
 def _axis_words(operator: Operator, tensor: str) -> tuple[list[str], list[int]]:
@@ -101,15 +113,3 @@ def _shared_ratio(patterns: Sequence[ErrorPattern]) -> Iterator[str]:
         yield "the wrong elements are all 0"
     elif len(patterns) >= _ENOUGH and abs(ratio - 1) > _TELLING_RATIO:
         yield f"the wrong elements are {ratio:.3g} times what they should be"
-
-
-def _shared_styles(recipes: Sequence[Recipe]) -> Iterator[str]:
-    # One more than elsewhere, because the commonest styles have a third of all cases.
-    if len(recipes) <= _ENOUGH:
-        return
-    styles: list[set[str]] = [{recipe.values for recipe in recipes}]
-    if recipes[0].call.operator.family.draws:
-        styles.append({recipe.positions for recipe in recipes})
-    for style, *others in styles:
-        if not others and style in _STYLE_WORDS:
-            yield f"every failing case has {_STYLE_WORDS[style]}"

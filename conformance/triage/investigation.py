@@ -1,48 +1,56 @@
 """Looks into one failure: whether it repeats, how small it gets, and what it needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from math import isfinite, isnan
 
+from convspec.conformance.call_tables.table import CallTable
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
+from convspec.conformance.cases.sizing import is_huge
+from convspec.conformance.diagnosis.search import Diagnosis, diagnose
 from convspec.conformance.judging.failure import Failure
 from convspec.conformance.judging.pacing import CONFIRMING_PATIENCE
-from convspec.conformance.triage.diagnosis import diagnose
 from convspec.conformance.triage.faults import Fault, Occurrence
 from convspec.conformance.triage.history import shortest_history
 from convspec.conformance.triage.reruns import Rerunner
-from convspec.conformance.triage.shrink import FailingCase, Retry, shrink
+from convspec.conformance.triage.shrink import FailingCase, shrink
+from convspec.conformance.triage.trials import trials_for
 
-# In steps of the budget. Shrinking and diagnosis each need a few hundred for a usual fault. A
-# search of the history repeats many calls for each try, and a known failure needs only a readable
-# example.
+# In steps of the budget. Shrinking and diagnosis each need a few hundred for a usual fault, and the
+# tests of a condition come on top of its search. A search of the history repeats many calls for
+# each try, and a known failure needs only a readable example.
 _SHRINKING_STEPS = 900
-_DIAGNOSIS_STEPS = 700
+_DIAGNOSIS_STEPS = 1000
+_TESTING_STEPS = 700
 _HISTORY_STEPS = 4000
 _KNOWN_FAILURE_STEPS = 40
+# More of a run's own failures would outweigh the calls that a diagnosis chooses.
+_MOST_FAILURES_AS_EVIDENCE = 40
 
 
 def investigate(
-    occurrence: Occurrence, others: Sequence[Fault], domain: Domain, rerunner: Rerunner
-) -> Fault:
-    """The fault behind a failure. Its case keeps clear of the `others` that have been found."""
+    occurrences: Sequence[Occurrence], others: Sequence[Fault], domain: Domain, rerunner: Rerunner
+) -> tuple[Fault, list[Occurrence]]:
+    """The fault behind the first failure, and any further failures that came up on the way.
+
+    The rest of the failures are of the same kind. Its case keeps clear of the `others`.
+    """
+    occurrence = occurrences[0]
+    fault = Fault.of(occurrence)
+    further: list[Occurrence] = []
+    if not occurrence.case.is_judged or is_huge(occurrence.case.call):
+        return fault, []
     if occurrence.excuse:
-        if not occurrence.case.is_judged:
-            return Fault.of(occurrence)
         smallest = _shrunk(occurrence, [], domain, rerunner, _KNOWN_FAILURE_STEPS)
-        return replace(Fault.of(occurrence), case=smallest.case, failure=smallest.failure)
-    if not occurrence.case.is_judged:
-        fault = Fault.of(occurrence)
-    elif _confirmed(occurrence, occurrence.case, rerunner):
-        fault = _shrunk_and_diagnosed(occurrence, others, domain, rerunner)
+        return replace(fault, case=smallest.case, failure=smallest.failure), []
+    if _confirmed(occurrence, occurrence.case, rerunner):
+        fault, further = _shrunk_and_diagnosed(occurrences, others, domain, rerunner)
     else:
         fault = _with_earlier_calls(occurrence, rerunner)
     if rerunner.budget.was_cut_by_the_clock:
         remark = "time ran out while it was looked into, so it may shrink further or need more"
         fault = fault.with_remarks([remark])
-    return fault
+    return fault, further
 
 
 def _confirmed(occurrence: Occurrence, case: Case, rerunner: Rerunner) -> Failure | None:
@@ -62,36 +70,36 @@ def _shrunk(
 
 
 def _shrunk_and_diagnosed(
-    occurrence: Occurrence, others: Sequence[Fault], domain: Domain, rerunner: Rerunner
-) -> Fault:
+    occurrences: Sequence[Occurrence], others: Sequence[Fault], domain: Domain, rerunner: Rerunner
+) -> tuple[Fault, list[Occurrence]]:
+    occurrence = occurrences[0]
     smallest = _shrunk(occurrence, others, domain, rerunner, _SHRINKING_STEPS)
     # A slow call may miss the short timeout, and a smaller case may have failed through the calls
     # before it.
     failure = _confirmed(occurrence, smallest.case, rerunner)
     if failure is None:
         repeats = bool(_confirmed(occurrence, occurrence.case, rerunner))
-        return replace(Fault.of(occurrence), repeats=repeats)
-    remarks = tuple(
-        _memory_hints(smallest.case, failure, partial(rerunner.same_failure, occurrence))
-    )
+        return replace(Fault.of(occurrence), repeats=repeats), []
+    fault = replace(Fault.of(occurrence), case=smallest.case, failure=failure)
+
     original = occurrence.recipe
-    with_original_data = replace(
-        smallest.recipe, values=original.values, positions=original.positions
-    )
-    diagnosis = diagnose(
-        domain,
-        smallest.case.precision,
-        [with_original_data, smallest.recipe],
-        partial(rerunner.fails_alike, occurrence),
-        rerunner.budget.part(_DIAGNOSIS_STEPS),
-    )
-    return replace(
-        Fault.of(occurrence),
-        case=smallest.case,
-        failure=failure,
-        remarks=remarks,
-        diagnoses=(diagnosis,),
-    )
+    recipes = [
+        replace(smallest.recipe, values="sharp", positions="inside"),
+        replace(smallest.recipe, values=original.values, positions=original.positions),
+        smallest.recipe,
+        original,
+    ]
+    may_search = rerunner.budget.part(_DIAGNOSIS_STEPS)
+    may_test = rerunner.budget.part(_DIAGNOSIS_STEPS + _TESTING_STEPS)
+    trials = trials_for(occurrence, recipes, rerunner, may_test)
+    if trials is None:
+        return replace(fault, diagnoses=(Diagnosis(),)), []
+    spacing = -(-len(occurrences) // _MOST_FAILURES_AS_EVIDENCE)
+    cases = [smallest.case, *(each.case for each in occurrences[::spacing])]
+    calls = ((case.call, {name: case.layout(name) for name in case.tensors}) for case in cases)
+    avoided = [other.condition_on_calls for other in others if other.condition_on_calls]
+    diagnosis = diagnose(CallTable.of(domain, calls), avoided, trials.run, may_search)
+    return replace(fault, diagnoses=(diagnosis,)), trials.failures
 
 
 def _with_earlier_calls(occurrence: Occurrence, rerunner: Rerunner) -> Fault:
@@ -103,19 +111,3 @@ def _with_earlier_calls(occurrence: Occurrence, rerunner: Rerunner) -> Fault:
     if failure and not fails_after([]) and fails_after(earlier):
         return replace(Fault.of(occurrence), earlier=earlier, failure=failure)
     return replace(Fault.of(occurrence), repeats=False)
-
-
-def _memory_hints(case: Case, failure: Failure, retry: Retry) -> Iterator[str]:
-    """The memory around the inputs, and fresh memory, hold NaN or infinity."""
-    if failure.element is None or isfinite(failure.element.observed):
-        return
-    for name in case.tensors:
-        again = retry(replace(case, zero_margins=frozenset([name])))
-        if again is None or again.element is None or isfinite(again.element.observed):
-            yield f"it reads outside {name}: the result depends on the memory beside its elements"
-            return
-    if isnan(failure.element.observed):
-        yield (
-            "fresh memory is filled with NaN, so this element may never have been written, or "
-            "cleared before a sum"
-        )

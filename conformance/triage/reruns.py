@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from time import monotonic
 
 from convspec.conformance.cases.case import Case
-from convspec.conformance.cases.sizing import cost
+from convspec.conformance.call_tables.work import WORK_PER_STEP, work
+from convspec.conformance.judging.errors import zeros_would_pass
 from convspec.conformance.judging.failure import Failure
 from convspec.conformance.judging.outcome import Outcome
 from convspec.conformance.judging.pacing import CallTimes
@@ -15,8 +16,7 @@ from convspec.conformance.triage.budget import StepBudget
 from convspec.conformance.triage.faults import Occurrence
 from convspec.conformance.worker.protocol import Request
 
-# What counts as one step more: so much `cost`, or so many earlier calls that are not judged.
-_COST_PER_STEP = 10_000
+# What counts as one step more: so many earlier calls that are not judged.
 _EARLIER_CALLS_PER_STEP = 2
 # What a new process, and waiting for a hang, take in steps.
 _RESTART_STEPS = 5
@@ -40,7 +40,7 @@ class Rerunner:
     ) -> tuple[Outcome, list[SortedFailure]]:
         outcome = self.runner.run(case, timeout, with_gradients)
         lost = [failure.kind for failure in outcome.failures if failure.ends_worker]
-        self.budget.spend(1 + cost(case.call) // _COST_PER_STEP)
+        self.budget.spend(1 + int(work(case.call, bool(case.periods)) / WORK_PER_STEP))
         self.budget.spend(_RESTART_STEPS * len(lost) + _HANG_STEPS * lost.count("timeout"))
         return outcome, self.sorter.sort(case, outcome)
 
@@ -48,12 +48,20 @@ class Rerunner:
         """How the case fails, if it does so in the same way."""
         return self._look_for(original, case, patience=1)[1]
 
-    def fails_alike(self, original: Occurrence, case: Case) -> bool | None:
-        """None if the case says nothing, because it was declined or another failure came first."""
+    def result_for(self, original: Occurrence, case: Case) -> Failure | bool:
+        """How the case fails in the same way, or else whether it shows that it does not.
+
+        It shows nothing if it was declined, another failure came first, or the result is all zero.
+        """
         outcome, failure = self._look_for(original, case, patience=1)
-        if failure:
-            return True
-        return None if outcome.declined is not None or outcome.limit or outcome.failures else False
+        if failure or outcome.declined is not None or outcome.limit:
+            return failure or False
+        tensor = original.failure.tensor
+        if original.failure.kind != "value":
+            return not outcome.failures
+        if tensor not in outcome.compared or any(f.tensor == tensor for f in outcome.failures):
+            return False
+        return not zeros_would_pass(outcome.compared[tensor].expected)
 
     def in_fresh_process(
         self, original: Occurrence, case: Case, earlier: Sequence[Request] = (), patience: float = 1

@@ -13,10 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convspec.conformance.call_tables.mutation import lowered
+from convspec.conformance.call_tables.table import CallTable
+from convspec.conformance.call_tables.work import elements_of, work
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.random_data import ValueStyle
 from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.cases.sharp_data import LONGEST_WRITTEN_OUT, SeededData
 from convspec.conformance.cases.solver import solve
 from convspec.conformance.cases.targets import Targets
 from convspec.conformance.judging.failure import Failure
@@ -43,6 +47,12 @@ _ROUNDING_STEPS = (1, 2, 4, 16)
 # Simplifying one tensor may let an earlier one be simplified further.
 _PASSES_OVER_TENSORS = 2
 _SIMPLE_STYLES: tuple[ValueStyle, ...] = ("ones", "integers")
+_SEEDED_STYLES: tuple[ValueStyle, ...] = ("ones", "sharp")
+# A case with all its items reads more plainly, and is worth a few hundredths of a second a try.
+_MOST_UNTILED_WORK = 1_000_000
+# Of so many random ways to lower several sizes at once, so many may be tried in vain.
+_PROPOSALS = 100
+_MISSES_TOGETHER = 12
 
 Retry = Callable[[Case], Failure | None]
 """Runs a case, and returns the same failure or None."""
@@ -79,13 +89,20 @@ class _Shrinker:
         self._may_go_on = may_go_on
         self._needed_excess = min(start.failure.excess, _CLEAR_EXCESS)
         self._tried: set[str] = set()
+        self._rng = np.random.default_rng(0)
 
     def run(self) -> None:
         before = None
         while self.recipe is not before:
             before = self.recipe
+            if self.recipe.is_tiled:
+                # Whatever else is tried, it is quicker on a smaller case.
+                self._lower_together()
+                self._untile()
             self._shrink_styles()
             self._shrink_variables()
+            if self.recipe is before:
+                self._lower_together()
         for name in list(self.case.tensors) * _PASSES_OVER_TENSORS:
             self._shrink_numbers(name)
 
@@ -102,7 +119,7 @@ class _Shrinker:
     def _try_recipe(self, recipe: Recipe) -> bool:
         call = recipe.call
         key = repr(
-            (call.values, sorted(call.given), recipe.values, recipe.positions, recipe.layouts)
+            (call.values, sorted(call.given), recipe.values, recipe.positions, recipe.layouts, recipe.is_tiled)
         )
         if key in self._tried:
             return False
@@ -123,10 +140,11 @@ class _Shrinker:
         shapes = {name: tensor.shape for name, tensor in fresh.tensors.items()}
         fits = all(name in old and all(map(le, shapes[name], old[name].shape)) for name in shapes)
         styles = (recipe.values, recipe.positions)
-        if fits and styles == (self.recipe.values, self.recipe.positions):
+        # Cutting would part a large tensor from its seed.
+        if fits and not (self._is_large() and self.case.sources) and styles == (self.recipe.values, self.recipe.positions):
             for cut in (_head, _tail):
                 tensors = {name: old[name][tuple(map(cut, shapes[name]))] for name in shapes}
-                yield replace(fresh, tensors=tensors)
+                yield replace(fresh, tensors=tensors, sources={})
         yield fresh
         seeds = min(_MOST_SEEDS, _ELEMENTS_FOR_SEEDS // (_elements(recipe.call) + 1))
         for offset in range(1, seeds):
@@ -143,11 +161,35 @@ class _Shrinker:
         call = self.recipe.call
         return Targets.of_call(call).without(list(filter(call.is_default, self._operator.keywords)))
 
+    def _is_large(self) -> bool:
+        return any(tensor.size > LONGEST_WRITTEN_OUT for tensor in self.case.tensors.values())
+
+    def _untile(self) -> None:
+        if work(self.recipe.call, is_tiled=False) <= _MOST_UNTILED_WORK:
+            self._try_recipe(replace(self.recipe, is_tiled=False))
+
+    def _lower_together(self) -> None:
+        """Sizes that a fault ties together, as in a depthwise layer, fall only together."""
+        misses = 0
+        while misses < _MISSES_TOGETHER:
+            recipe = self.recipe
+            table = CallTable.of(self._domain, [(recipe.call, {})] * _PROPOSALS)
+            smaller = lowered(table, self._rng)
+            smaller = smaller[smaller.is_valid & (elements_of(smaller) < elements_of(table))]
+            smaller = replace(smaller, cells=np.unique(smaller.cells, axis=0))
+            rows = self._rng.permutation(len(smaller))[: _MISSES_TOGETHER - misses]
+            for row in rows.tolist():
+                if self._try_targets(Targets.of_call(smaller.call(row)[0])):
+                    break
+                misses += 1
+            if self.recipe is recipe:
+                return
+
     def _shrink_styles(self) -> None:
         for name in self.recipe.layouts:
             layouts = {key: layout for key, layout in self.recipe.layouts.items() if key != name}
             self._try_recipe(replace(self.recipe, layouts=layouts))
-        for style in _SIMPLE_STYLES:
+        for style in _SIMPLE_STYLES if not self._is_large() else _SEEDED_STYLES:
             if self.recipe.values == style or self._try_recipe(replace(self.recipe, values=style)):
                 break
         if self.recipe.positions != "lattice" and self._operator.family.draws:
@@ -175,11 +217,11 @@ class _Shrinker:
         gap = size - component.variable.minimum
         steps = {gap, gap // 2, gap // 4, gap // 16, min(gap, 2), min(gap, 1)} - {0}
         for step in sorted(steps, reverse=True):
-            lowered = targets.with_sizes({component: size - step})
-            yield lowered
+            smaller = targets.with_sizes({component: size - step})
+            yield smaller
             if not component.variable.is_dimension and step <= 2:
                 # Sizes that had to suit the old value, as channels suit groups, would now grow.
-                yield lowered.without(self._operator.spec.dimensions)
+                yield smaller.without(self._operator.spec.dimensions)
         # Lowering a kernel alone makes the output larger, so its axis falls as a whole.
         if gap and component.variable.per_axis:
             whole_axis = [
@@ -209,6 +251,8 @@ class _Shrinker:
             patterns.append(np.arange(1.0, size + 1).reshape(shape))
         if any(self._try_numbers(name, pattern) for pattern in patterns):
             return
+        if size > LONGEST_WRITTEN_OUT and self._try_seeded(name):
+            return
         for steps in _ROUNDING_STEPS:
             if self._try_numbers(name, np.rint(self._numbers(name) * steps) / steps):
                 break
@@ -217,6 +261,16 @@ class _Shrinker:
             for piece in np.array_split(np.arange(size), min(pieces, size)):
                 self._simplify_piece(name, piece)
             pieces *= 2
+
+    def _try_seeded(self, name: str) -> bool:
+        """Also true if the tensor is made from a seed already."""
+        if name in self.case.sources:
+            return True
+        source = SeededData(self.recipe.seed, self.case.tensors[name].shape, 1, is_whole=False)
+        if self._operator.holds_integers(name) or not self._try_numbers(name, source.values()):
+            return False
+        self.case = replace(self.case, sources={**self.case.sources, name: source})
+        return True
 
     def _simplify_piece(self, name: str, positions: Array) -> None:
         values = self._numbers(name)

@@ -1,0 +1,74 @@
+"""Runs the calls that a diagnosis asks for, on data that is likely to show the fault."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from math import ceil, log
+
+from convspec.conformance.call_tables.table import Layouts
+from convspec.conformance.call_tables.work import SMALL_WORK, work
+from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.cases.sizing import cost, longest_axis
+from convspec.conformance.judging.failure import Failure
+from convspec.conformance.triage.budget import MayGoOn
+from convspec.conformance.triage.faults import Occurrence
+from convspec.conformance.triage.reruns import Rerunner
+from convspec.spec.model.call import Call
+
+# Seeds that a failure rate is estimated from. A call gets at most twice as many.
+_SAMPLES = 5
+# The chance that a call which can fail is taken to pass.
+_MISS_RATE = 0.03
+# A fault that depends on the data has more chances in a larger call. From this many times the
+# smallest one's size on, a call gets fewer seeds in proportion.
+_SIZE_FOR_FEWER_SEEDS = 8
+
+
+@dataclass
+class Trials:
+    original: Occurrence
+    rerunner: Rerunner
+    template: Recipe
+    """Its styles of data, and its ways of calling, are kept."""
+    seeds: int
+    """So many have to pass before a call like the template is taken to."""
+    may_go_on: MayGoOn
+    failures: list[Occurrence] = field(default_factory=list)
+    count: int = 0
+
+    def run(self, call: Call, layouts: Layouts) -> bool | None:
+        precision = self.original.case.precision
+        if longest_axis(call) > precision.farthest or not self.rerunner.times.is_quick(call):
+            return None
+        is_tiled = work(call, is_tiled=False) > SMALL_WORK
+        recipe = replace(self.template, call=call, layouts=layouts, is_tiled=is_tiled)
+        share = min(_SIZE_FOR_FEWER_SEEDS * cost(self.template.call) / max(cost(call), 1), 1)
+        passes = 0
+        for _ in range(max(ceil(self.seeds * share), 1)):
+            if not self.may_go_on():
+                return None
+            self.count += 1
+            recipe = replace(recipe, seed=self.count)
+            case = recipe.build(precision)
+            result = self.rerunner.result_for(self.original, case)
+            if isinstance(result, Failure):
+                self.failures.append(Occurrence(recipe, case.without_results(), result, is_trial=True))
+                return True
+            passes += result
+        return False if passes else None
+
+
+def trials_for(
+    original: Occurrence, recipes: Sequence[Recipe], rerunner: Rerunner, may_go_on: MayGoOn
+) -> Trials | None:
+    """With the first recipe that fails on every seed, or else the one that does on most."""
+    rates = []
+    for recipe in recipes:
+        cases = (replace(recipe, seed=seed).build(original.case.precision) for seed in range(_SAMPLES))
+        failures = [rerunner.same_failure(original, case) for case in cases if may_go_on()]
+        rates.append(sum(map(bool, failures)) / _SAMPLES)
+        if rates[-1] == 1:
+            return Trials(original, rerunner, recipe, 1, may_go_on)
+    if not (rate := max(rates)):
+        return None
+    seeds = min(ceil(log(_MISS_RATE) / log(1 - rate)), 2 * _SAMPLES)
+    return Trials(original, rerunner, recipes[rates.index(rate)], seeds, may_go_on)
