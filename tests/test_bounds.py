@@ -3,6 +3,7 @@ out by hand."""
 
 import numpy as np
 import pytest
+import scipy.fft
 
 from convspec.conformance.cases.case import Case
 from convspec.conformance.judging.comparison import compare_tensor
@@ -129,3 +130,16 @@ def test_a_box_of_no_height_is_judged_only_if_its_corners_scale_exactly(scale, i
     options = {"output_size": 1, "spatial_scale": scale, "aligned": True}
     case = make("roi_align", x=np.ones((1, 1, 4, 4)), rois=[[0, 0, 7, 2, 7]], **options)
     assert np.isfinite(case.outputs["y"].bound).all() == is_judged
+
+
+def test_a_transform_may_err_where_every_window_lies_in_the_padding():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0.5, 1, (1, 512, 1, 64)).astype(np.float32)
+    weight = rng.uniform(0.5, 1, (1, 512, 1, 3)).astype(np.float32)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    spectra = [scipy.fft.rfft2(each, padded.shape[2:]) for each in (padded, weight)]
+    whole = scipy.fft.irfft2((spectra[0] * spectra[1].conj()).sum(1), padded.shape[2:])
+    y = whole[:, None, ::3, :64]
+    expected = make("conv2d", x=x, weight=weight, stride=(3, 1), padding=1).outputs["y"]
+    assert not expected.value.any() and y.any()
+    assert (np.abs(y) <= expected.bound).all() and expected.bound.max() < 0.03

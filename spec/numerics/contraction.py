@@ -40,13 +40,17 @@ def contract(factors: Sequence[Number], summed: Collection[int], precision: Prec
     from_b = None if b.error is None else dot(plus(a_reach, a.error), b.error)
     from_a = dot(a.error, b_reach)
     rounding = len(reals) * precision.unit + _narrow_roundings(reals) * precision.narrow_unit
+    scale = prod(real.data_scale for real in reals)
+    if not largest_term:
+        # Where every window lies in the padding, a transform still sums the data beside them.
+        scale *= prod(multiplier.sizes[axis] for axis in multiplier.inner)
     return Sum(
         multiplier.dot(a.value, b.value),
         magnitude,
         count,
         error=plus(from_b, from_a, magnitude * rounding),
         slack=plus(dot(a_size, b.slack), dot(a.slack, b_reach)),
-        scale=prod(real.data_scale for real in reals),
+        scale=scale,
         largest_term=largest_term,
         is_whole=bool(precision.narrow_unit) and all(map(_holds_whole_numbers, reals)),
     )
