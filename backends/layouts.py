@@ -64,7 +64,8 @@ def layout_difference(shape: tuple[int, ...], layout: str) -> Difference:
     if 0 in shape or ours == plain:
         return "none"
     moves = any(size > 1 and a != b for size, a, b in zip(shape, ours.strides, plain.strides))
-    return "elements" if moves or ours.offset else "strides"
+    is_only_shifted = ours.strides == plain.strides
+    return "elements" if moves or is_only_shifted else "strides"
 
 
 def feasible_layout(values: Array, layout: str) -> str:

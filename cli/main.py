@@ -69,6 +69,7 @@ def check(
     seed: o.Seed = None,
     jobs: o.Jobs = None,
     strict: o.Strict = None,
+    huge: o.Huge = None,
     bench: o.Bench = None,
     timeout: o.Timeout = None,
     budget: o.Budget = None,

@@ -48,6 +48,10 @@ Strict = Annotated[
         help="Also try invalid calls, empty batches, infinities, NaN and exact ties.",
     ),
 ]
+Huge = Annotated[
+    bool | None,
+    Option("--huge/--no-huge", help="Also try tensors past 2^31 elements, where memory allows."),
+]
 Bench = Annotated[
     bool | None, Option("--bench/--no-bench", help="Also time each operator on a real workload.")
 ]

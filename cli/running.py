@@ -1,8 +1,11 @@
 """The commands that end in a report: progress, output files and the exit code."""
 
+import gc
+import logging
+import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -17,6 +20,7 @@ from convspec.conformance.report.formats.terminal import error_console, output_c
 from convspec.conformance.report.model import Report
 from convspec.conformance.report.reading import read_report
 from convspec.conformance.report.shards import merged
+from convspec.conformance.runs.backend_run import NEWS
 from convspec.conformance.runs.loop import Progress
 from convspec.conformance.runs.tasks import Interrupted, StoppedError
 from convspec.conformance.settings import Settings
@@ -25,6 +29,7 @@ from convspec.spec.text import printable
 
 Arguments = dict[str, Any]
 
+_STDERR = 2
 # Each job loads the backends again, which is cheap and safe only for these.
 _CPU_BUILT_INS = {"numpy", "torch", "torch:cpu", "cupy:emulated", "onnxruntime"}
 # A job takes up to a gigabyte with PyTorch, and many cores do not promise that much each.
@@ -45,9 +50,11 @@ def _finish(outputs: Outputs, run: Callable[[Progress], Report]) -> int:
         # nohup, and a shell's background jobs, ignore some on purpose.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
+    # What has been imported stays, so collections need not walk it again and again.
+    gc.freeze()
     try:
         outputs.prepare()
-        with _progress_bar(stopping) as progress:
+        with _progress_bar(stopping) as progress, _news_shown():
             result = run(progress)
     except Interrupted as interruption:
         result = interruption.report
@@ -105,9 +112,31 @@ def _progress_bar(stopping: Event) -> Iterator[Progress]:
         bar.live.stop()
 
 
+class _News(logging.Handler):
+    """Writes past the console and its lock, as it is also used in the jobs that are forked."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        over_the_bar = "\r\x1b[K" if os.isatty(_STDERR) else ""
+        with suppress(OSError):
+            os.write(_STDERR, f"{over_the_bar}{printable(record.getMessage())}\n".encode())
+
+
+@contextmanager
+def _news_shown() -> Iterator[None]:
+    handler = _News()
+    NEWS.setLevel(logging.INFO)
+    NEWS.addHandler(handler)
+    try:
+        yield
+    finally:
+        NEWS.removeHandler(handler)
+
+
 def _with_default_jobs(settings: Settings) -> Settings:
     if (
         settings.is_given("jobs")
+        # Each job would count on the same free memory.
+        or settings.huge
         or not settings.backends
         or not _CPU_BUILT_INS.issuperset(settings.backends)
     ):
@@ -128,7 +157,7 @@ def check(arguments: Arguments) -> int:
 def bench(arguments: Arguments) -> int:
     def run(progress: Progress) -> Report:
         return run_bench(
-            project_settings(arguments, Path.cwd(), ignored=("cases", "strict")), progress
+            project_settings(arguments, Path.cwd(), ignored=("cases", "strict", "huge")), progress
         )
 
     return _finish(Outputs("bench", arguments), run)
@@ -139,7 +168,7 @@ def fuzz(arguments: Arguments) -> int:
 
     def run(progress: Progress) -> Report:
         return run_fuzz(
-            project_settings(arguments, Path.cwd(), ignored=("cases", "seed")),
+            project_settings(arguments, Path.cwd(), ignored=("cases", "seed", "huge")),
             progress,
             outputs.write,
         )

@@ -77,6 +77,7 @@ class Settings(BaseModel):
     cases: Annotated[int, Field(ge=1)] = defaults.CASES
     seed: int = defaults.SEED
     strict: bool = False
+    huge: bool = False
     bench: bool = False
     baseline: str | None = None
     timeout: Annotated[float, Field(gt=0, le=LONGEST_TIMEOUT, allow_inf_nan=False)] = (

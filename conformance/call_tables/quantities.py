@@ -211,11 +211,15 @@ def _relations_between(a: Integer, b: Integer, is_first: bool) -> Iterator[Prope
         # So that `groups == C` is preferred to the `Ci == 1` that follows from it.
         yield relation(f"{a.name} == {b.name}", -0.6)
         yield relation(somewhere(f"{a.name} != {b.name}"))
+        if not a.axes:
+            # A single channel is equal to a single group, and yet is no depthwise layer.
+            yield relation(f"{a.name} == {b.name} > 1", -0.5)
     for sign in (">", ">="):
         yield relation(f"{a.name} {sign} {b.name}")
         if a.axes > 1:
             yield relation(somewhere(f"{a.name} {sign} {b.name}"), 0.3)
-    for ratio in (2, 3, 4):
+    yield relation(f"{a.name} == 2 * {b.name}", -0.4)
+    for ratio in (3, 4):
         yield relation(f"{a.name} == {ratio} * {b.name}")
     yield relation(f"{a.name} == {b.name} // 2", 0.3)
     yield relation(f"{a.name} % {b.name} == 0", 0.3)

@@ -73,7 +73,11 @@ def sharp_densities(call: Call, precision: Precision) -> tuple[dict[str, float],
 
 def _is_plain_product(operator: Operator) -> bool:
     family = operator.family
-    return operator.has_kernel and not family.draws and "/" not in family.forward.text.replace("//", "")
+    return (
+        operator.has_kernel
+        and not family.draws
+        and "/" not in family.forward.text.replace("//", "")
+    )
 
 
 def _densities(call: Call, longest: float) -> dict[str, float]:

@@ -40,7 +40,9 @@ def part_lengths(lengths: list[Array]) -> Iterator[Array]:
     for length in lengths:
         period = length
         for prime in reversed(_PRIMES):
-            is_free = reduce(np.logical_and, (other != prime for other in taken), length % prime > 0)
+            is_free = reduce(
+                np.logical_and, (other != prime for other in taken), length % prime > 0
+            )
             period = np.where(is_free, prime, period)
         taken.append(np.where(length >= _FEWEST_COPIES * period, period, 0))
         yield np.where(taken[-1], period, length)

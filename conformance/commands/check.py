@@ -26,6 +26,7 @@ def check(
     known: PathLike | None = None,
     spec: PathLike | Iterable[PathLike] = (),
     strict: bool = False,
+    huge: bool = False,
     bench: bool = False,
     jobs: int = 1,
     shard: str | None = None,

@@ -54,7 +54,9 @@ def _clauses_on(quantity: Quantity, values: Array) -> Iterator[Clause]:
         yield Clause(quantity, ">", limit)
         if limit >= _SMALL:
             yield Clause(quantity, ">=", limit)
-    yield from (Clause(quantity, ">=", each) for each in distinct[:_EXTREME_VALUES] if each > _SMALL)
+    yield from (
+        Clause(quantity, ">=", each) for each in distinct[:_EXTREME_VALUES] if each > _SMALL
+    )
     # An upper limit below most of the failing values explains nothing.
     middle = max(min(first), distinct[len(distinct) // 4])
     for limit in _round_numbers(distinct[-1].bit_length() + 1):
@@ -65,7 +67,9 @@ def _clauses_on(quantity: Quantity, values: Array) -> Iterator[Clause]:
         return
     yield from (Clause(quantity, "<=", each) for each in distinct[-_EXTREME_VALUES:])
     yield from (Clause(quantity, "==", each) for each in first)
-    yield from (Clause(quantity, "!=", each) for each in range(2, _SMALL) if quantity.kind != "product")
+    yield from (
+        Clause(quantity, "!=", each) for each in range(2, _SMALL) if quantity.kind != "product"
+    )
     for width in _WIDTHS:
         yield Clause(quantity, "multiple of", width)
         yield Clause(quantity, "no multiple of", width)

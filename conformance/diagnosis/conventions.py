@@ -77,7 +77,9 @@ def _matches(variant: _Variant, tensor: str, sample: Sample) -> bool | None:
             return None
         if (element_errors(expected, observed) > expected.bound).any():
             return False
-        return None if zeros_would_pass(expected) or unjudged_share(expected) > MOST_UNJUDGED else True
+        return (
+            None if zeros_would_pass(expected) or unjudged_share(expected) > MOST_UNJUDGED else True
+        )
     return None
 
 
@@ -135,4 +137,7 @@ def _reversible_axes(operator: Operator, tensor: str) -> Iterator[tuple[str, tup
         if name in operator.variables and operator.variables[name].role == "kernel":
             yield f"with {tensor} flipped, as in a true convolution", axes
         elif tensor in operator.family.draws and name in ("rank", str(operator.rank)):
-            yield f"with the order along axis {axes[0]} of {tensor} reversed, as if x and y were swapped", axes
+            yield (
+                f"with the order along axis {axes[0]} of {tensor} reversed, as if x and y were swapped",
+                axes,
+            )

@@ -65,7 +65,9 @@ class Neighbourhood:
             seen += changed[is_allowed]
             # A walker may stray for a step, or a condition that is too narrow would never show it.
             is_inside = condition.truth(changed).all(axis=0)
-            is_taken = (is_inside | (step % _STRAYING_EVERY == strays_at)) & (is_allowed | (new_work < work))
+            is_taken = (is_inside | (step % _STRAYING_EVERY == strays_at)) & (
+                is_allowed | (new_work < work)
+            )
             walkers = walkers.replaced(changed, is_taken)
             work = np.where(is_taken, new_work, work)
         return seen
@@ -127,7 +129,9 @@ def _rivals(evidence: Evidence, choice: Choice) -> list[tuple[Array, Array]]:
     return rivals
 
 
-def at_random(pool: CallTable, clauses: Sequence[Clause], inside: int, outside: int, rng: np.random.Generator) -> CallTable:
+def at_random(
+    pool: CallTable, clauses: Sequence[Clause], inside: int, outside: int, rng: np.random.Generator
+) -> CallTable:
     """So many that meet the clauses, and for each clause so many that break it alone."""
     truth = Clauses(clauses).truth(pool)
     broken = (~truth).sum(axis=0)

@@ -110,10 +110,17 @@ class Evidence:
     def _improved(self, choice: Choice, prices: Prices) -> Choice:
         """Drops, swaps or adds a clause, or puts one in place of two, for as long as that helps."""
         while len(self.costs):
-            rests = [tuple(each for each in choice if each not in (a, b)) for a in choice for b in choice if a <= b]
+            rests = [
+                tuple(each for each in choice if each not in (a, b))
+                for a in choice
+                for b in choice
+                if a <= b
+            ]
             rests += [choice] if len(choice) < MOST_CLAUSES else []
             swaps = [(*rest, int(self._lengths_with_each(rest, prices).argmin())) for rest in rests]
-            better = min([choice, *rests, *swaps], key=lambda each: round(self._length(each, prices), 6))
+            better = min(
+                [choice, *rests, *swaps], key=lambda each: round(self._length(each, prices), 6)
+            )
             if better == choice:
                 break
             choice = tuple(sorted(set(better)))

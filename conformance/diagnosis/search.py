@@ -21,7 +21,12 @@ from convspec.conformance.call_tables.clauses import Clause, Clauses
 from convspec.conformance.call_tables.table import CallTable, Layouts
 from convspec.conformance.call_tables.work import tiled_work_of
 from convspec.conformance.cases.sizing import smallest_call
-from convspec.conformance.diagnosis.experiments import Neighbourhood, at_random, most_telling, unseen
+from convspec.conformance.diagnosis.experiments import (
+    Neighbourhood,
+    at_random,
+    most_telling,
+    unseen,
+)
 from convspec.conformance.diagnosis.fitting import EXACT, NECESSARY, Evidence, Prices
 from convspec.spec.model.call import Call
 from convspec.spec.numerics.precision import Array
@@ -159,7 +164,9 @@ class _Search:
             return False
         # An error may have been luck, or the first sign of a better condition.
         is_flawless = bool((fails == is_inside).all())
-        return is_flawless or self._evidence.clauses(self._evidence.best(prices, clauses)) == clauses
+        return (
+            is_flawless or self._evidence.clauses(self._evidence.best(prices, clauses)) == clauses
+        )
 
 
 def _causes(clauses: Sequence[Clause], failing: CallTable) -> frozenset[str]:

@@ -6,6 +6,7 @@ are sorted into topics: one for each variable, product, pair of variables, optio
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -52,9 +53,11 @@ _KIND_SHARES = {
     "layout": 0.05,
 }
 # Kernels have a path of their own for a value that a fair share of the layers has, but not all.
-_COMMON_SHARES = (0.05, 0.7)
+_COMMON_SHARES = (0.03, 0.7)
+# Equality and a ratio of 2 are below this complexity.
+_PLAIN_RELATION = 0.45
 # A listed pair, and a limit by itself, count as so many drawn conditions.
-_PAIR_WEIGHT = 4
+_PAIR_WEIGHT = 6
 _LIMIT_WEIGHT = 100
 
 
@@ -106,19 +109,22 @@ def _drawn(classes: _Classes, truth: Array, rarity: Array, rng: np.random.Genera
 def _listed(clauses: Clauses, shares: Array) -> Iterator[tuple[int, int]]:
     """What is too rare among layers to be drawn often, and must be met all the same.
 
-    That is every layout and option with every common value, and every product past a grid's limit.
+    That is every common value or ratio with every other, and with every layout and option, and
+    every product past a grid's limit.
     """
     choices = []
     common = []
     for number, (subject, relation, limit, _) in enumerate(clauses.clauses):
-        if subject.kind in ("layout", "option"):
-            choices.append(number)
-        is_value = subject.kind == "option" or (relation == "==" and not subject.complexity)
-        if is_value and _COMMON_SHARES[0] <= shares[number] <= _COMMON_SHARES[1]:
+        is_ratio = subject.kind == "relation" and subject.complexity < _PLAIN_RELATION
+        is_value = relation == "==" and not subject.complexity and limit < _TILES[0]
+        is_common = _COMMON_SHARES[0] <= shares[number] <= _COMMON_SHARES[1]
+        if is_common and (is_ratio or is_value or subject.kind == "option"):
             common.append(number)
+        elif subject.kind in ("layout", "option"):
+            choices.append(number)
         if relation == ">" and limit == _BLOCKS[-1] and shares[number]:
             yield from [(number, number)] * _LIMIT_WEIGHT
-    yield from [(choice, value) for choice in choices for value in common] * _PAIR_WEIGHT
+    yield from [*product(choices, common), *combinations(common, 2)] * _PAIR_WEIGHT
 
 
 @lru_cache(maxsize=64)

@@ -35,6 +35,7 @@ _REDRAWN_SHARE = 0.25
 _USUAL_SIZES = {
     "channels": (3, 16, 32, 64, 96, 128, 256, 320, 512, 1024),
     "size": (7, 8, 14, 16, 28, 32, 56, 64, 100, 128, 224, 256, 512),
+    "kernel": (1, 2, 3, 5, 5, 7),
 }
 # The user of a network chooses the batch and the memory format, whatever its design.
 _BATCHES = (1, 1, 2, 3, 4, 6, 8, 16, 32, 64, 128, 256)

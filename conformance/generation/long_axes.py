@@ -31,6 +31,8 @@ _ANY_POSITIONS: list[PositionStyle] = ["inside", "around"]
 class _LongAxis(NamedTuple):
     component: Component
     size: int
+    is_plain: bool = False
+    """Everything else is at its default or smallest, which is a kernel's first fast path."""
 
 
 def long_recipes(selector: Selector) -> Iterator[Recipe | None]:
@@ -44,16 +46,18 @@ def _subjects(operator: Operator) -> list[_LongAxis]:
     """The most telling come first."""
     # Libraries unroll a kernel's taps, and take minutes over thousands of them.
     sizes = [each for each in operator.extents if each.variable.role != "kernel"]
+    counts = [each for each in sizes if each.variable.role != "size"]
     return [
         *(_LongAxis(each, _PAST_FLOAT16) for each in sizes),
         *(_LongAxis(each, _PAST_BFLOAT16) for each in operator.extents),
         *(_LongAxis(each, _PAST_A_GRID) for each in sizes),
+        *(_LongAxis(each, _PAST_FLOAT16, is_plain=True) for each in counts),
     ]
 
 
 def _long_recipe(outline: Outline, long: _LongAxis, rng: Random) -> Recipe | None:
     operator = outline.domain.operator
-    targets = _small_beside(long, outline, rng)
+    targets = Targets() if long.is_plain else _small_beside(long, outline, rng)
     if long.component.variable.role == "size":
         for variable in operator.variables.values():
             may_be_empty = variable.is_dimension and variable.minimum == 0

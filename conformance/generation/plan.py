@@ -73,7 +73,9 @@ class _Periodic:
         return list(islice(self._recipes, 1))
 
 
-def _cycle(domain: Domain, rng: Random, with_large: bool, with_long_axes: bool) -> Iterator[Recipe | None]:
+def _cycle(
+    domain: Domain, rng: Random, with_large: bool, with_long_axes: bool
+) -> Iterator[Recipe | None]:
     selector = Selector(domain, rng)
     coverage = GoalCoverage(domain)
     walker = Walker(selector)

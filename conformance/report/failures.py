@@ -1,7 +1,8 @@
 """The words for one failure, which every format shares."""
 
+import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -52,6 +53,13 @@ def all_new_findings(report: Report) -> list[tuple[Result, Finding]]:
 def finding_headline(result: Result, finding: Finding) -> str:
     summary = finding.message.partition("\n")[0]
     return f"{result.backend} {result.op} {result.dtype}: {summary}"
+
+
+def across_ranks(result: Result, finding: Finding) -> Hashable:
+    """The same for one fault in the operators of a family, whichever axis its condition names."""
+    family = re.sub(r"\dd$", "", result.op)
+    clauses = re.sub(r"\[\d\]|\b(any|all|prod)\(|[()]", "", finding.when or "").split(" and ")
+    return result.backend, family, finding.kind, finding.tensor, frozenset(clauses)
 
 
 def timing_headline(timing: Timing) -> str:

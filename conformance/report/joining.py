@@ -76,6 +76,7 @@ def _sum_of(results: Sequence[Result]) -> Result:
         "cases": sum(result.cases for result in results),
         "declined": sum(result.declined for result in results),
         "weak": sum(result.weak for result in results),
+        "huge_cases": sum(result.huge_cases for result in results),
         "seconds": sum(result.seconds for result in results),
         "backend_seconds": sum(timed) if timed else None,
         "laws": sum((Counter(each.laws) for each in results), Counter()),

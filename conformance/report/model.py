@@ -129,6 +129,8 @@ class Result(Record):
     """For each result, the share of its elements left unjudged, as a mean over the cases."""
     laws: dict[str, int] = {}
     """The cases on which each law held."""
+    huge_cases: int = 0
+    """Those past 2^31 elements that were judged."""
     coverage: dict[str, GoalCount] = {}
     declined_reasons: dict[str, int] = {}
     declined_when: str | None = None
@@ -203,6 +205,7 @@ class Report(Record):
     requested_dtypes: list[str] = []
     has_default_backends: bool = False
     strict: bool = False
+    huge: bool = False
     specs: list[str] = []
     shards: list[tuple[int, int]] = []
     """The parts of a split run that it holds. None are listed for a whole run."""
@@ -271,6 +274,9 @@ class Report(Record):
                 yield f"{dtype} never ran on {lacking[0]}"
         if not judged:
             yield "everything was unsupported"
+        if self.huge and judged and not any(each.huge_cases for each in judged):
+            reasons = [each.stopped for each in judged if each.stopped and each.status != "fail"]
+            yield from (f"no huge case could be run: {reason}" for reason in reasons[:1])
         # One that lacks the dtypes asked for has declined nothing.
         declining = {result.backend for result in self.results if result.declined}
         for name in sorted(declining - {result.backend for result in judged}):

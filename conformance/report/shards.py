@@ -19,6 +19,7 @@ def merged(reports: Sequence[Report]) -> Report:
         seed=first.seed,
         requested_cases=first.requested_cases,
         strict=all(report.strict for report in reports),
+        huge=all(report.huge for report in reports),
         specs=list(dict.fromkeys(path for report in reports for path in report.specs)),
         interrupted=any(report.interrupted for report in reports),
         incomplete=next(problems, None),

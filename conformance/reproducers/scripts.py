@@ -75,7 +75,9 @@ def _sources(case: Case, request: Request) -> dict[str, SeededData]:
         for name, source in case.sources.items()
         if name in request.tensors
         and prod(source.shape) > LONGEST_WRITTEN_OUT
-        and np.array_equal(source.values().astype(case.precision.storage), request.tensors[name].values)
+        and np.array_equal(
+            source.values().astype(case.precision.storage), request.tensors[name].values
+        )
     }
 
 

@@ -1,5 +1,6 @@
 """One backend on one operator and dtype: which cases it takes, and when it has had enough."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,9 @@ from convspec.conformance.triage.faults import Occurrence
 from convspec.conformance.worker.protocol import Request
 from convspec.spec.model.call import Call
 from convspec.spec.numerics.precision import PRECISIONS
+
+NEWS = logging.getLogger("convspec")
+"""Told of the first failure of each operator and dtype at once, as its investigation takes a while."""
 
 # Each crash costs a new process, and a few are enough to shrink from. One hang counts for all.
 _MOST_CRASHES = 5
@@ -51,7 +55,12 @@ class BackendRun:
     so that a verdict does not weaken in company."""
 
     def __init__(
-        self, backend: LoadedBackend, unit: Unit, limits: Limits, on_news: OnNews | None = None
+        self,
+        backend: LoadedBackend,
+        unit: Unit,
+        limits: Limits,
+        on_news: OnNews | None = None,
+        is_silent: bool = False,
     ) -> None:
         capabilities = backend.capabilities
         self.backend = backend
@@ -61,13 +70,22 @@ class BackendRun:
         self.domain = capabilities.domains[unit.op]
         self.precision = capabilities.declared_precision(unit.op, PRECISIONS[unit.dtype])
         self.counts = Counts(self.domain, capabilities.description.has_layouts)
-        notify = partial(on_news, self) if on_news else lambda occurrence: None
-        self.attempts = Attempts(backend, self.domain, notify)
+        self._on_news = on_news
+        self._has_announced = is_silent
+        self.attempts = Attempts(backend, self.domain, self._notify)
         self._own_cases = 0
         self._postponed: list[Recipe] = []
         self._without_gradients: list[tuple[Recipe, Gap]] = []
         self._crashes = 0
         self._ran_out_of_budget = False
+
+    def _notify(self, occurrence: Occurrence) -> None:
+        if not (self._has_announced or occurrence.excuse):
+            self._has_announced = True
+            summary = occurrence.failure.message.partition("\n")[0]
+            NEWS.info("Found in %s %s: %s. Details follow.", self.backend.name, self.unit, summary)
+        if self._on_news:
+            self._on_news(self, occurrence)
 
     @property
     def progress(self) -> float:

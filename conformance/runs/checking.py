@@ -9,6 +9,7 @@ from convspec.conformance.cases.sizing import smallest_call
 from convspec.conformance.generation.random_cases import small_recipe
 from convspec.conformance.judging.requests import request_for
 from convspec.conformance.runs.backend_run import BackendRun
+from convspec.conformance.runs.huge import run_huge_cases
 from convspec.conformance.runs.laws import check_laws
 from convspec.conformance.runs.loop import Deliver, LoopOptions, Progress, Stream, run_units
 from convspec.conformance.runs.run import Run, Unit
@@ -40,6 +41,8 @@ def _steps(unit_run: UnitRun) -> Iterator[None]:
         if each.status != "unsupported":
             check_laws(each, unit_run.seed)
             _run_after_another_dtype(each, unit_run.seed)
+        if unit_run.with_huge_cases and each.status in ("pass", "known"):
+            yield from run_huge_cases(each, unit_run.seed)
 
 
 def _run_next_case(

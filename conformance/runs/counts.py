@@ -21,6 +21,7 @@ from convspec.spec.model.call import Call
 
 # Enough for ten default runs, so that a fuzzing run does not grow.
 _REMEMBERED_CASES = 10 * defaults.CASES
+_HUGE = "cases past 2^31 elements"
 _BOUNDARIES = "boundaries and ties"
 
 
@@ -46,13 +47,16 @@ class Counts:
         """Both by the gap's brief form."""
         self.laws: dict[str, int] = {}
         """The cases on which each law held."""
+        self.huge = 0
+        self.huge_left_out: list[str] = []
+        """The cases past 2^31 elements that were judged, and why the others were not."""
+        self.has_gradients = False
         self._strict: Counter[str] = Counter()
         self._declined_scopes: list[Scope] = []
         self._unjudged_totals: dict[str, float] = defaultdict(float)
         self._cases_by_result: Counter[str] = Counter()
         self._goals = GoalCoverage(domain)
         self._boundaries = BoundaryCoverage()
-        self._has_gradients = False
         self._worst = WorstError()
         self._ulps: Counter[float] = Counter()
         """Rounded, so that a long run does not grow."""
@@ -69,6 +73,12 @@ class Counts:
 
     def add_strict(self, kind: str) -> None:
         self._strict[kind] += 1
+
+    def add_huge(self, why_not_judged: str | None) -> None:
+        if why_not_judged:
+            self.huge_left_out.append(why_not_judged)
+        else:
+            self.huge += 1
 
     def add_law(self, name: str, cases: int) -> None:
         self.laws[name] = cases
@@ -104,7 +114,7 @@ class Counts:
 
     def _add_coverage(self, case: Case, outcome: Outcome) -> None:
         has_gradients = outcome.has_gradients(self.operator)
-        self._has_gradients |= has_gradients
+        self.has_gradients |= has_gradients
         sent = case.tensors if has_gradients else case.inputs
         layouts = {name: case.layout(name) for name in sent} if self._has_layouts else {}
         self._goals.add(case.call, layouts)
@@ -129,13 +139,15 @@ class Counts:
             # Without drawn positions, only the rules decide which can occur.
             missed = self._boundaries.missed() if self.operator.family.draws else []
             coverage[_BOUNDARIES] = GoalCount(reached=len(reached), missed=missed)
+        if self.huge:
+            coverage[_HUGE] = GoalCount(reached=self.huge)
         return coverage | {kind: GoalCount(reached=count) for kind, count in self._strict.items()}
 
     def _can_be_sent(self, goal: Goal) -> bool:
         if goal.layout is None:
             return True
         tensor, _ = goal.layout
-        return self._has_layouts and (tensor != GRAD or self._has_gradients)
+        return self._has_layouts and (tensor != GRAD or self.has_gradients)
 
     def accuracy(self) -> Accuracy | None:
         if not self._ulps:

@@ -20,6 +20,7 @@ from convspec.conformance.report.model import Command, Report
 from convspec.conformance.runs.loop import Deliver, Progress
 from convspec.conformance.runs.run import Run, Unit, one_thread
 from convspec.conformance.settings import Settings
+from convspec.conformance.worker.memory import keep_freed_memory
 from convspec.spec.errors import ConvspecError
 
 Task = Callable[[Run, Progress, Deliver], None]
@@ -112,6 +113,7 @@ class _Job:
                 cls._resources.enter_context(one_thread())
                 loading = Run.of(cls._command, cls._settings).loaded()
                 cls._run = cls._resources.enter_context(loading)
+                keep_freed_memory()
             yield cls._run
         finally:
             cls._is_busy = False

@@ -49,7 +49,7 @@ def check_laws(run: BackendRun, seed: int) -> None:
         if callee is operator:
             return run
         unit = Unit(callee.name, run.unit.dtype)
-        return BackendRun(run.backend, unit, Limits(wanted, run.limits.budget))
+        return BackendRun(run.backend, unit, Limits(wanted, run.limits.budget), is_silent=True)
 
     outputs = partial(_backend_outputs, run.precision, run_of)
     for domain in takewhile(lambda _: run.may_go_on(), domains.values()):

@@ -63,6 +63,7 @@ def result_of(run: BackendRun, seconds: float, lacks_strict_cases: bool = False)
         no_verdict=why_no_verdict(totals),
         seconds=seconds,
         laws=counts.laws,
+        huge_cases=counts.huge,
         backend_seconds=None if is_emulated else run.attempts.times.spent,
     )
 
@@ -78,6 +79,9 @@ def _stops(run: BackendRun, totals: Totals) -> Iterator[_Omission]:
             f"the budget of {run.limits.budget:g} s ran out after {totals.judged} of "
             f"{totals.wanted} cases",
         )
+    for reason in run.counts.huge_left_out:
+        brief = "huge gradients" if reason.startswith("gradients") else "huge cases"
+        yield _Omission("limits", f"some {brief}", f"a case past 2^31 elements: {reason}")
     for reason, count in run.counts.too_large.items():
         shapes = describe_shapes(run.counts.smallest_too_large[reason])
         full = f"{count} large cases: {reason}, from {shapes} on"

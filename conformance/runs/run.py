@@ -128,6 +128,7 @@ class Run:
             requested_dtypes=list(self.named_dtypes),
             has_default_backends=not settings.backends,
             strict=settings.strict,
+            huge=settings.huge,
             specs=list(settings.spec),
             shards=[settings.shard] if settings.shard else [],
             split=self._split_digest() if settings.shard and self.backends else "",

@@ -28,6 +28,7 @@ class UnitRun:
     ) -> None:
         self.unit = unit
         self.seed = seed
+        self.with_huge_cases = run.settings.huge
         self.runs: list[BackendRun] = []
         self._run = run
         self._unsupported: list[Result] = []

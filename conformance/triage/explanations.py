@@ -40,7 +40,11 @@ def tested_explanations(fault: Fault, rerunner: Rerunner) -> list[str]:
     by_size = sorted(own, key=attrgetter("size"))
     cheap = [each for each in by_size if each.size <= _LARGEST_SAMPLE] or by_size[:1]
     samples = cheap[:: -(-len(cheap) // _SAMPLES)]
-    guesses = (_memory(fault, rerunner), _data(own, samples, rerunner), _convention(samples, rerunner))
+    guesses = (
+        _memory(fault, rerunner),
+        _data(own, samples, rerunner),
+        _convention(samples, rerunner),
+    )
     return [text for texts in guesses if may_go_on() for text in texts]
 
 

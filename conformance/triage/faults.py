@@ -87,7 +87,9 @@ class Fault:
     def patterns(self) -> list[ErrorPattern]:
         """Of its own result, in the cases that hold all their items."""
         own = (each for each in self.members if each.failure.tensor == self.failure.tensor)
-        return [each.failure.pattern for each in own if each.failure.pattern and not each.case.periods]
+        return [
+            each.failure.pattern for each in own if each.failure.pattern and not each.case.periods
+        ]
 
     def may_explain(self, case: Case) -> bool:
         conditions = [each.condition for each in self.diagnoses] or [""]
@@ -162,6 +164,8 @@ class Fault:
         """For tensors that are huge in every failing case, though shrinking prefers small ones."""
         cases = [self.case, *(each.case for each in self.members)]
         for name in self.case.inputs if self.case.is_judged else ():
-            least = min(largest(each.tensors[name]) if name in each.tensors else 0 for each in cases)
+            least = min(
+                largest(each.tensors[name]) if name in each.tensors else 0 for each in cases
+            )
             if _HUGE <= least < inf:
                 yield f"largest({name}) >= 1e{floor(log10(least))}"

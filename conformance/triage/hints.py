@@ -50,10 +50,15 @@ def _is_depthwise(fault: Fault) -> bool:
     """Whether a clause equates a count, such as the groups, with the first tensor's channels."""
     operator = fault.case.operator
     axes = map(ast.unparse, operator.family.shape_pattern(operator.required_inputs[0]))
-    channels = [name for name in axes if getattr(operator.variables.get(name), "role", "") == "channels"]
-    counts = [each.name for each in operator.variables.values() if each.is_setting and each.is_integer]
+    channels = [
+        name for name in axes if getattr(operator.variables.get(name), "role", "") == "channels"
+    ]
+    counts = [
+        each.name for each in operator.variables.values() if each.is_setting and each.is_integer
+    ]
     clauses = fault.condition.split(" and ")
-    return operator.has_kernel and any(f"{a} == {b}" in clauses for a in counts for b in channels)
+    equalities = [f"{count} == {name}" for count in counts for name in channels]
+    return operator.has_kernel and any(each.removesuffix(" > 1") in equalities for each in clauses)
 
 
 def _axis_words(operator: Operator, tensor: str) -> tuple[list[str], list[int]]:

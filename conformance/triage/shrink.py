@@ -119,7 +119,14 @@ class _Shrinker:
     def _try_recipe(self, recipe: Recipe) -> bool:
         call = recipe.call
         key = repr(
-            (call.values, sorted(call.given), recipe.values, recipe.positions, recipe.layouts, recipe.is_tiled)
+            (
+                call.values,
+                sorted(call.given),
+                recipe.values,
+                recipe.positions,
+                recipe.layouts,
+                recipe.is_tiled,
+            )
         )
         if key in self._tried:
             return False
@@ -141,7 +148,11 @@ class _Shrinker:
         fits = all(name in old and all(map(le, shapes[name], old[name].shape)) for name in shapes)
         styles = (recipe.values, recipe.positions)
         # Cutting would part a large tensor from its seed.
-        if fits and not (self._is_large() and self.case.sources) and styles == (self.recipe.values, self.recipe.positions):
+        if (
+            fits
+            and not (self._is_large() and self.case.sources)
+            and styles == (self.recipe.values, self.recipe.positions)
+        ):
             for cut in (_head, _tail):
                 tensors = {name: old[name][tuple(map(cut, shapes[name]))] for name in shapes}
                 yield replace(fresh, tensors=tensors, sources={})

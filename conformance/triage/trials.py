@@ -51,7 +51,9 @@ class Trials:
             case = recipe.build(precision)
             result = self.rerunner.result_for(self.original, case)
             if isinstance(result, Failure):
-                self.failures.append(Occurrence(recipe, case.without_results(), result, is_trial=True))
+                self.failures.append(
+                    Occurrence(recipe, case.without_results(), result, is_trial=True)
+                )
                 return True
             passes += result
         return False if passes else None
@@ -63,7 +65,9 @@ def trials_for(
     """With the first recipe that fails on every seed, or else the one that does on most."""
     rates = []
     for recipe in recipes:
-        cases = (replace(recipe, seed=seed).build(original.case.precision) for seed in range(_SAMPLES))
+        cases = (
+            replace(recipe, seed=seed).build(original.case.precision) for seed in range(_SAMPLES)
+        )
         failures = [rerunner.same_failure(original, case) for case in cases if may_go_on()]
         rates.append(sum(map(bool, failures)) / _SAMPLES)
         if rates[-1] == 1:

@@ -1,6 +1,7 @@
 """Memory in which stray reads, stray writes, unwritten output and stale caches all show."""
 
 import ctypes
+import resource
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +35,28 @@ def keep_freed_memory() -> None:
     """Or each large array gets fresh pages from the system, which takes as long as filling them."""
     _mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
     _mallopt(_M_TRIM_THRESHOLD, _MOST_BYTES_KEPT)
+
+
+def available_memory() -> int:
+    # Imported on use, as only huge cases need it.
+    import psutil
+
+    return int(psutil.virtual_memory().available)
+
+
+@contextmanager
+def within_available_memory() -> Iterator[None]:
+    """An allocation past that fails at once, and so the machine neither swaps nor kills others."""
+    import psutil
+
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    held = getattr(psutil.Process().memory_info(), "data", 0)
+    if held and before[0] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (held + available_memory(), before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 @dataclass

@@ -6,7 +6,7 @@ import resource
 import sys
 import traceback
 from bdb import BdbQuit
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
@@ -17,7 +17,7 @@ from convspec.backends import trouble
 from convspec.backends.dynamo import without_eager_fallback
 from convspec.backends.loading import Backend
 from convspec.conformance.worker.invocation import Invocation
-from convspec.conformance.worker.memory import InputMemory
+from convspec.conformance.worker.memory import InputMemory, within_available_memory
 from convspec.conformance.worker.protocol import (
     LoadRequest,
     Message,
@@ -75,7 +75,9 @@ def answer(
         if isinstance(message, TimingRequest):
             invocation = Invocation(backend, memory, message.request)
             return without_eager_fallback(partial(invocation.time, message.seconds))
-        return without_eager_fallback(Invocation(backend, memory, message).run)
+        is_limited = message.is_huge and backend.arrays.device_name == "cpu"
+        with within_available_memory() if is_limited else nullcontext():
+            return without_eager_fallback(Invocation(backend, memory, message).run)
     except NotImplementedError as error:
         reason = str(error).strip().partition("\n")[0]
         return Reply("declined", reason[:_LONGEST_REASON], seconds=perf_counter() - start)

@@ -155,7 +155,9 @@ class MatrixProduct(Broadcasting):
     def arrange(self, left: Real, right: Real) -> tuple[Real, Real]:
         return (
             _as_matrices(left, self.left, (self.left_own, self.batch, self.rows, self.shared)),
-            _as_matrices(right, self.right, (self.right_own, self.batch, self.shared, self.columns)),
+            _as_matrices(
+                right, self.right, (self.right_own, self.batch, self.shared, self.columns)
+            ),
         )
 
     def dot(self, left: Array, right: Array) -> Array:

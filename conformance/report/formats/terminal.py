@@ -84,6 +84,7 @@ def show_report(console: Console, report: Report) -> None:
 
 def _show_failures(console: Console, results: list[Result]) -> None:
     shown: dict[tuple[str, str], Counter[Hashable]] = defaultdict(Counter)
+    in_full: dict[Hashable, str] = {}
     for result in results:
         # Another dtype's findings are likely the same faults; this one's are distinct.
         in_other_dtypes = shown[result.backend, result.op]
@@ -92,9 +93,18 @@ def _show_failures(console: Console, results: list[Result]) -> None:
             say(console, f"\nFAIL {failures.finding_headline(result, finding)}", "bold red")
             kind = (finding.kind, finding.tensor)
             in_this_dtype[kind] += 1
+            share = f"{finding.count} of {result.cases} cases"
             if in_this_dtype[kind] <= in_other_dtypes[kind]:
-                share = f"{finding.count} of {result.cases} cases"
                 say(console, f"  As above, in {share}; --json has this one too.", "dim")
+                continue
+            first_op = in_full.setdefault(failures.across_ranks(result, finding), result.op)
+            if first_op != result.op:
+                when = f" when {finding.when}," if finding.when else ""
+                say(
+                    console,
+                    f"  As in {first_op},{when} in {share}; --json has this one too.",
+                    "dim",
+                )
                 continue
             for line in (*failures.explanation(result, finding), *failures.reproducer(finding)):
                 say(console, line.text, line.style)
