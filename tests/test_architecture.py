@@ -17,9 +17,11 @@ PACKAGES = [
     *("spec/numerics", "spec/language", "spec/model", "spec/evaluation", "spec/pages"),
     "backends",
     "conformance",
-    *("conformance/worker", "conformance/cases", "conformance/coverage", "conformance/generation"),
+    *("conformance/worker", "conformance/cases", "conformance/call_tables"),
+    *("conformance/coverage", "conformance/generation", "conformance/fuzzing"),
     *("conformance/judging", "conformance/known", "conformance/linting", "conformance/report"),
-    *("conformance/reproducers", "conformance/triage", "conformance/runs", "conformance/timing"),
+    *("conformance/reproducers", "conformance/diagnosis", "conformance/triage"),
+    *("conformance/runs", "conformance/timing"),
     "conformance/commands",
     "cli",
 ]

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.coverage.novelty import Novelty
-from convspec.conformance.generation.search import Search
+from convspec.conformance.fuzzing.novelty import Novelty
+from convspec.conformance.fuzzing.search import Search
 from convspec.spec.errors import ConvspecError
 from convspec.spec.model.catalog import operator_named
 

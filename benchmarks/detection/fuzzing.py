@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.sizing import smallest_call
-from convspec.conformance.generation.search import RunCase, Search
-from convspec.conformance.generation.search_space import SearchSpace
+from convspec.conformance.fuzzing.search import RunCase, Search
+from convspec.conformance.fuzzing.search_space import SearchSpace
 from convspec.conformance.judging.runner import Runner
 from convspec.spec.numerics.precision import PRECISIONS
 

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from convspec.conformance.commands.check import bench, check
     from convspec.conformance.commands.fuzz import fuzz
     from convspec.conformance.commands.replay import replay
-    from convspec.conformance.generation.strategies import cases
+    from convspec.conformance.fuzzing.strategies import cases
     from convspec.conformance.report.model import Report
     from convspec.conformance.report.reading import read_report
     from convspec.spec.errors import ConvspecError
@@ -22,7 +22,7 @@ _HOMES = {
     "read_report": "conformance.report.reading",
     "replay": "conformance.commands.replay",
     "Report": "conformance.report.model",
-    "cases": "conformance.generation.strategies",
+    "cases": "conformance.fuzzing.strategies",
     "ConvspecError": "spec.errors",
 }
 

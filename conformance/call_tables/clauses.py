@@ -58,6 +58,9 @@ class Clauses:
     def only(self, numbers: Array) -> "Clauses":
         return Clauses([self.clauses[number] for number in numbers.tolist()])
 
+    def all_hold(self, table: CallTable) -> Array:
+        return np.asarray(self.truth(table).all(axis=0))
+
     def truth(self, table: CallTable) -> Array:
         """A row for each clause, and a column for each call."""
         truth = np.empty((len(self.clauses), len(table)), bool)

@@ -76,12 +76,12 @@ def mutated(table: CallTable, rng: np.random.Generator) -> CallTable:
     # A model has all its tensors in one memory format.
     layouts = list(columns.of_layout.values())
     is_memory_format = (chosen >= layouts[0]) & (fresh <= LAYOUTS.index("channels_last"))
-    rows = np.flatnonzero(is_memory_format & (rng.random(len(table)) < _WHOLE_MODEL_SHARE))
-    cells[np.ix_(rows, layouts)] = fresh[rows, None]
+    is_whole = is_memory_format & (rng.random(len(table)) < _WHOLE_MODEL_SHARE)
+    changed = CallTable(table.domain, cells).with_cells(is_whole, layouts, fresh[is_whole, None])
 
     rows = np.flatnonzero(chosen < columns.integer_count)
     proposed = _proposed(table.integers[rows], chosen[rows], fresh[rows], choices, rng)
-    return _with_integers(CallTable(table.domain, cells), rows, chosen[rows], proposed, table, rng)
+    return _with_integers(changed, rows, chosen[rows], proposed, table, rng)
 
 
 def lowered(table: CallTable, rng: np.random.Generator) -> CallTable:
@@ -163,7 +163,7 @@ def _choices(domain: Domain) -> _Choices:
         weights[column] = _LAYOUT_WEIGHT * is_sent
         fresh[column] = _LAYOUT_TICKETS
         if not operator.family.may_repeat_rows(name):
-            fresh[column] = _LAYOUT_TICKETS[_LAYOUT_TICKETS != LAYOUTS.index("broadcast")]
+            fresh[column] = _LAYOUT_TICKETS[LAYOUTS.index("broadcast") != _LAYOUT_TICKETS]
 
     variables = [component.variable for component in operator.components]
     defaults = [

@@ -122,10 +122,10 @@ def _products(domain: Domain) -> Iterator[Quantity]:
                 complexity = 0.3 * count + (0.5 if is_formed else 2)
                 text = " * ".join(each.total for each in chosen)
                 yield Quantity(text, "product", names, complexity, is_formed=is_formed)
-    for count, lengths in permutations(factors, 2):
-        if not count.axes and lengths.axes > 1:
-            row = f"{count.name} * {lengths.name}[{lengths.axes - 1}]"
-            names = frozenset([count.name, lengths.name])
+    for channels, lengths in permutations(factors, 2):
+        if not channels.axes and lengths.axes > 1:
+            row = f"{channels.name} * {lengths.name}[{lengths.axes - 1}]"
+            names = frozenset([channels.name, lengths.name])
             yield Quantity(row, "product", names, complexity=2.5, is_formed=False)
 
 
@@ -191,9 +191,10 @@ def _relations(domain: Domain) -> Iterator[Property]:
         for a, b in combinations(range(each.axes), 2):
             texts += (f"{name}[{a}] {relation} {name}[{b}]" for relation in (">", "<", ">=", "<="))
         yield from (Property(text, "relation", frozenset([name]), 0.6) for text in texts)
-    for a, b in permutations(integers, 2):
-        if a.axes == b.axes:
-            yield from _relations_between(a, b, is_first=integers.index(a) > integers.index(b))
+    for left, right in permutations(integers, 2):
+        if left.axes == right.axes:
+            is_first = integers.index(left) > integers.index(right)
+            yield from _relations_between(left, right, is_first)
 
 
 def _relations_between(a: Integer, b: Integer, is_first: bool) -> Iterator[Property]:

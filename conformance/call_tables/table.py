@@ -78,6 +78,12 @@ class CallTable:
     def replaced(self, other: "CallTable", where: Array) -> "CallTable":
         return CallTable(self.domain, np.where(where[:, None], other.cells, self.cells))
 
+    def with_cells(self, rows: Array, columns: Iterable[int], values: Array | int) -> "CallTable":
+        """`rows` is a mask."""
+        cells = self.cells.copy()
+        cells[np.flatnonzero(rows)[:, None], list(columns)] = values
+        return CallTable(self.domain, cells)
+
     def with_integers(self, integers: Array) -> "CallTable":
         """An attribute that follows its default goes on doing so, unless it is changed here."""
         cells = self.cells.copy()
@@ -165,7 +171,7 @@ class CallTable:
     def is_valid(self) -> Array:
         """Whether each call obeys the rules and SUPPORTS."""
         least = [component.variable.minimum for component in self.operator.components]
-        holds = [(self.integers >= least).all(axis=1)]
+        holds: list[Array] = list((self.integers >= least).T)
         for formula in (*self.operator.family.rules.values(), *self.domain.conditions):
             holds += self._on_each_axis(formula)
         return reduce(np.logical_and, holds)

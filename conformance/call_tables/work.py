@@ -35,6 +35,7 @@ WORK_PER_STEP = 100_000
 _WORK_PER_VALUE = 0.08
 _WORK_PER_ADDRESS = 0.12
 _WORK_PER_OPERAND = 0.1
+_WORK_PER_MERGED_OPERAND = 0.25
 _WORK_PER_TERM = 0.004
 _WORK_PER_SCRATCH_VALUE = 0.5
 # A called operator's arrays are out of sight. They are taken to be those of an interpolation for
@@ -92,7 +93,7 @@ def work_of(table: CallTable) -> Array:
 
 
 def elements_of(table: CallTable) -> Array:
-    """In the inputs and outputs together. A map counts with its padding, as a backend may add it."""
+    """In the inputs and outputs. A map counts with its padding, which a backend may add."""
     operator = table.operator
     margins = [np.zeros(1, int)] * operator.rank
     for column, (variable, axis) in enumerate(operator.components):
@@ -130,7 +131,9 @@ def _in_formulas(table: CallTable, lengths: Sequence[Array], scratch: Array) -> 
         parts = [work * size(indices) for indices, work in polynomial.plain.items()]
         parts += [work * size(indices) * growth for indices, work in polynomial.in_loops.items()]
         for splits, count in polynomial.splits.items():
-            parts.append(count * _WORK_PER_OPERAND * reduce(np.minimum, map(operands, splits)))
+            parts.append(
+                count * _WORK_PER_MERGED_OPERAND * reduce(np.minimum, map(operands, splits))
+            )
         return sum(parts, np.zeros(len(table)))
 
     # A mode can multiply the work, so the first enum is profiled for each of its values.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from hashlib import blake2s
+from hashlib import sha256
 from typing import Literal
 
 import numpy as np
@@ -110,10 +110,10 @@ class Case:
     def digest(self) -> str:
         """Tells it from the other cases of its operator and dtype."""
         variables = repr(sorted(self.call.variables.items()))
-        digest = blake2s(variables.encode(), digest_size=DIGEST_BYTES)
+        digest = sha256(variables.encode())
         for name, values in sorted(self.tensors.items()):
             digest.update(f"{name} {self.layout(name)}".encode() + values.tobytes())
-        return digest.hexdigest()
+        return digest.digest()[:DIGEST_BYTES].hex()
 
     @cached_property
     def scope(self) -> Scope:
@@ -148,6 +148,12 @@ class Case:
     @cached_property
     def forward(self) -> Forward:
         return evaluate_tiled(self.call, self.periods, self.inputs, self.judged_precision)
+
+    def adopt(self, forward: Forward, gradients: dict[str, Expected] | None) -> None:
+        """Fills the caches with what another process has worked out for this very case."""
+        vars(self)["forward"] = forward
+        if gradients is not None:
+            vars(self)["gradients"] = gradients
 
     @cached_property
     def outputs(self) -> dict[str, Expected]:

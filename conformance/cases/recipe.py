@@ -82,12 +82,15 @@ class Recipe:
             sources=sources,
         )
 
+    def _seed_of(self, tensor: str) -> int:
+        return crc32(f"{self.seed} {self.redrawn.count(tensor)} {tensor}".encode())
+
     def _sources(self, part: Call, precision: Precision) -> dict[str, SeededData]:
         densities, is_whole = sharp_densities(self.call, precision)
         sources = {}
         for name in (*self.call.given.difference(part.operator.family.draws), GRAD):
-            seed = crc32(f"{self.seed} {self.redrawn.count(name)} {name}".encode())
-            sources[name] = SeededData(seed, part.shape(name), densities.get(name, 1), is_whole)
+            density = densities.get(name, 1)
+            sources[name] = SeededData(self._seed_of(name), part.shape(name), density, is_whole)
         return sources
 
     def _tensors(
@@ -97,7 +100,7 @@ class Recipe:
         tensors: dict[str, Array] = {}
         exponent_left = _EXPONENT_TOTAL
         for name in (*(name for name in operator.spec.inputs if name in self.call.given), GRAD):
-            rng = np.random.default_rng([self.seed, self.redrawn.count(name), *name.encode()])
+            rng = np.random.default_rng(self._seed_of(name))
             shape = part.shape(name)
             is_ordinal = operator.is_ordinal(name)
             if name in operator.family.draws:

@@ -32,15 +32,15 @@ _EXACT_SHARE = 1.0
 
 
 def seeded(seed, shape, density, is_whole):  # type: ignore[no-untyped-def]
-    rng = np.random.RandomState(seed)
-    values = rng.uniform(-0.5, 0.5, shape)
-    values = np.sign(values) if is_whole else values + np.sign(values) / 2
+    rng = np.random.default_rng(seed)
+    values = rng.random(shape) - 0.5
+    values = np.copysign(1, values) if is_whole else values + np.copysign(0.5, values)
     if density < 1 and values.size:
         # Kernels mostly lose the last element of an axis, so that is kept more often.
         chance = np.float32(1)
         for length in shape:
-            chance = np.multiply.outer(chance, np.r_[np.ones(length - 1), 1 + length / 8])
-        values *= rng.random_sample(shape) < chance * (density / chance.mean())
+            chance = np.multiply.outer(chance, 1 + (np.arange(length) == length - 1) * length / 8)
+        values *= rng.random(shape, np.float32) < chance * (density / chance.mean())
     return values
 
 
@@ -95,7 +95,7 @@ def _densities(call: Call, longest: float) -> dict[str, float]:
         # Ties would make a maximum's gradient slow to judge, and less telling.
         factors = [name for name in factors if not operator.is_ordinal(name)]
         terms = outputs if is_added else max(_terms(call), outputs)
-        length = terms / max(prod(call.shape(result)), 1) * prod(map(densities.get, factors))
+        length = terms / max(prod(call.shape(result)), 1) * prod(densities[f] for f in factors)
         for name in factors if length > longest else ():
             densities[name] *= (longest / length) ** (1 / len(factors))
     return densities

@@ -87,7 +87,7 @@ def _gradients(
         name: tuple(each for each in tiled if each not in operator.family.shapes[name].uses)
         for name in inputs
     }
-    gradients = {}
+    gradients: dict[str, Expected] = {}
     for dimensions in set(summed_over.values()):
         copies = _copies(call, part, dimensions)
         if dimensions:

@@ -11,7 +11,7 @@ from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.commands.corpus import Corpus
 from convspec.conformance.files import make_folder
-from convspec.conformance.generation.search import Search
+from convspec.conformance.fuzzing.search import Search
 from convspec.conformance.report.model import Report
 from convspec.conformance.runs.backend_run import BackendRun
 from convspec.conformance.runs.jobs import Task
@@ -30,10 +30,10 @@ from convspec.conformance.settings import PathLike, Settings
 from convspec.conformance.timing.comparing import with_timings
 from convspec.conformance.triage.budget import MayGoOn
 
-# Planned cases come between Hypothesis's rounds, for their walks and their aim at boundaries. They
-# make up about a third. A few come before the strict cases, to show that the backend works at all.
+# Planned cases come between Hypothesis's rounds. They make up about half, as they alone have the
+# sizes of real layers. A few come before the strict cases, to show that the backend works.
 _PLANNED_BEFORE_STRICT = 20
-_PLANNED_AFTER_STRICT = 40
+_PLANNED_AFTER_STRICT = 100
 # Strict cases vary little with the seed, so they are run again only now and then.
 _ROUNDS_PER_STRICT_RUN = 5
 # More cases than any run gets through, and so also the distance between the seeds of two jobs.

@@ -138,6 +138,6 @@ def _reversible_axes(operator: Operator, tensor: str) -> Iterator[tuple[str, tup
             yield f"with {tensor} flipped, as in a true convolution", axes
         elif tensor in operator.family.draws and name in ("rank", str(operator.rank)):
             yield (
-                f"with the order along axis {axes[0]} of {tensor} reversed, as if x and y were swapped",
+                f"with axis {axes[0]} of {tensor} reversed, as if x and y were swapped",
                 axes,
             )

@@ -64,7 +64,7 @@ class Neighbourhood:
                 is_allowed &= ~changed.holds(other)
             seen += changed[is_allowed]
             # A walker may stray for a step, or a condition that is too narrow would never show it.
-            is_inside = condition.truth(changed).all(axis=0)
+            is_inside = condition.all_hold(changed)
             is_taken = (is_inside | (step % _STRAYING_EVERY == strays_at)) & (
                 is_allowed | (new_work < work)
             )

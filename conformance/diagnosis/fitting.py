@@ -54,7 +54,7 @@ class Evidence:
 
     @cached_property
     def costs(self) -> Array:
-        return _CLAUSE_COST + np.array(list(map(cost_of, self.candidates.clauses)))
+        return np.array([_CLAUSE_COST + cost_of(each) for each in self.candidates.clauses])
 
     @cached_property
     def _truth(self) -> tuple[Array, Array]:

@@ -130,8 +130,8 @@ class _Search:
         """The walks start from failing calls, and go on from where the last ones led."""
         condition = Clauses(clauses)
         failing = self._evidence.calls[self._evidence.fails]
-        failing = failing[condition.truth(failing).all(axis=0)]
-        earlier = self._pool[condition.truth(self._pool).all(axis=0)]
+        failing = failing[condition.all_hold(failing)]
+        earlier = self._pool[condition.all_hold(self._pool)]
         earlier = earlier[self._rng.permutation(len(earlier))[: len(failing)]]
         smallest = failing[np.zeros(1 + len(failing) // 4, int)]
         self._pool = self._neighbourhood.around(smallest + failing + earlier, clauses, self._rng)

@@ -65,7 +65,7 @@ def huge_recipes(domain: Domain, seed: int) -> Iterator[Recipe]:
 def _least_work(candidates: CallTable, dimension: str, tensor: str) -> Call | None:
     (column,) = candidates.columns.of_variable[dimension]
     item = np.prod(candidates.shapes[tensor], axis=0) // candidates.cells[:, column]
-    fits = (_SMALLEST_ITEM <= item) & (item <= _LARGEST_ITEM)
+    fits = (item >= _SMALLEST_ITEM) & (item <= _LARGEST_ITEM)
     # If the item's size divided the limit, an offset that wraps could land on an equal item.
     fits &= HUGE % np.maximum(item, 1) > 0
     cells = candidates.cells[fits]

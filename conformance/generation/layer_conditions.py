@@ -85,7 +85,10 @@ def conditions_of(layers: CallTable, cheap: CallTable, rng: np.random.Generator)
     rows = np.concatenate([_drawn(classes, truth, rarity, rng), np.tile(listed, 2)])
     is_used = np.bincount(rows.ravel(), minlength=len(truth)) >= _FEWEST_USES
     rows = rows[is_used[rows].all(axis=1)]
-    renumbered = (is_used.cumsum() - 1)[rows[rng.permutation(len(rows))]]
+    # In few bytes, as `fuzz` holds them for every operator and dtype at once.
+    renumbered = (is_used.cumsum() - 1).astype(np.min_scalar_type(len(truth)))[
+        rows[rng.permutation(len(rows))]
+    ]
     return Conditions(classes.clauses.only(np.flatnonzero(is_used)), renumbered)
 
 

@@ -61,10 +61,9 @@ def realistic_layers(domain: Domain, rng: np.random.Generator) -> CallTable:
     for step in range(max(_CHANGES)):
         changed = mutated(layers, rng)
         layers = layers.replaced(changed, (step < changes) & _is_realistic(changed))
-    cells = layers.cells.copy()
     rows = rng.random(_LAYERS) < _CHANNELS_LAST_SHARE
-    cells[np.ix_(rows, list(layers.columns.of_layout.values()))] = LAYOUTS.index("channels_last")
-    return CallTable(domain, cells).with_real_layouts()
+    columns = layers.columns.of_layout.values()
+    return layers.with_cells(rows, columns, LAYOUTS.index("channels_last")).with_real_layouts()
 
 
 @lru_cache(maxsize=256)
@@ -111,13 +110,12 @@ def _other_maps(layers: CallTable, rng: np.random.Generator) -> Array:
 
 
 def _redrawn_sizes(layers: CallTable, rng: np.random.Generator) -> Array:
-    integers = layers.integers.copy()
     for variable in layers.domain.variables:
         if variable.is_extent and variable.role in _USUAL_SIZES:
             rows = rng.random(_LAYERS) < _REDRAWN_SHARE
             sizes = rng.choice(_USUAL_SIZES[variable.role], (rows.sum(), 1))
-            integers[np.ix_(rows, layers.columns.of_variable[variable.name])] = sizes
-    return integers
+            layers = layers.with_cells(rows, layers.columns.of_variable[variable.name], sizes)
+    return layers.integers
 
 
 def _other_batches(layers: CallTable, rng: np.random.Generator) -> Array:

@@ -87,6 +87,7 @@ def _cycle(
         _Periodic(rule_boundary_recipes(selector), _BOUNDARY_EVERY // 2, _BOUNDARY_EVERY),
         _Periodic(missing_goals, _MISSING_GOALS_FROM, 1),
     ]
+    batch: list[Recipe | None]
     made = 0
     walks_made = 0
     while made < _CYCLE:
@@ -94,7 +95,7 @@ def _cycle(
             walks_made += 1
             batch = [*walker.walk(is_plain=walks_made % _PLAIN_WALK_EVERY == 0)] or [None]
         else:
-            batch = next(filter(None, (kind.take(made) for kind in kinds)), [])
+            batch = next((taken for kind in kinds if (taken := kind.take(made))), [])
         for recipe in batch or [Outline.of(domain, selector.select(), rng).recipe(rng)]:
             made += 1
             if recipe:

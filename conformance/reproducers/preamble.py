@@ -46,7 +46,8 @@ _STORAGES = {
     "numpy": f"np.frombuffer(memory[{MARGIN}:].view(np.uint8).data, memory.dtype)",
     "cupy": (
         f"cupy.ndarray(memory.size - {MARGIN}, memory.dtype, cupy.cuda.MemoryPointer("
-        f"cupy.cuda.UnownedMemory(memory[{MARGIN}:].data.ptr, memory[{MARGIN}:].nbytes, memory), 0))"
+        f"cupy.cuda.UnownedMemory(memory[{MARGIN}:].data.ptr, memory[{MARGIN}:].nbytes, memory)"
+        ", 0))"
     ),
     "torch": f"memory.untyped_storage()[{MARGIN} * memory.element_size():]",
 }

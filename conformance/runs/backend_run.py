@@ -22,7 +22,7 @@ from convspec.spec.model.call import Call
 from convspec.spec.numerics.precision import PRECISIONS
 
 NEWS = logging.getLogger("convspec")
-"""Told of the first failure of each operator and dtype at once, as its investigation takes a while."""
+"""Told at once of the first failure of each operator and dtype, as triage takes a while."""
 
 # Each crash costs a new process, and a few are enough to shrink from. One hang counts for all.
 _MOST_CRASHES = 5

@@ -1,6 +1,7 @@
 """The steps of a check, which `bench` and pytest run too: planned cases, strict cases and laws."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from random import Random
 
@@ -33,9 +34,9 @@ def _steps(unit_run: UnitRun) -> Iterator[None]:
     for each in unit_run.runs:
         _start_afresh(each)
     for domain, owners in unit_run.owners.items():
-        recipes = unit_run.planned(domain)
-        while _run_next_case(unit_run, recipes, owners):
-            yield
+        with closing(unit_run.planned(domain, may_look_ahead=True)) as recipes:
+            while _run_next_case(unit_run, recipes, owners):
+                yield
         yield from unit_run.run_strict_cases(domain, unit_run.seed)
     for each in unit_run.runs:
         if each.status != "unsupported":

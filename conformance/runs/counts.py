@@ -9,11 +9,11 @@ from convspec.conformance.cases.sizing import cost
 from convspec.conformance.coverage.boundaries import BoundaryCoverage
 from convspec.conformance.coverage.goals import Goal
 from convspec.conformance.coverage.reached import GoalCount, GoalCoverage
+from convspec.conformance.diagnosis.declines import decline_condition
 from convspec.conformance.judging.comparison import WorstError
 from convspec.conformance.judging.errors import MOST_UNJUDGED, unjudged_share, zeros_would_pass
 from convspec.conformance.judging.outcome import NO_REASON, Gap, Outcome
 from convspec.conformance.report.model import Accuracy
-from convspec.conformance.runs.declines import decline_condition
 from convspec.conformance.triage.findings import SentCase
 from convspec.spec.arguments import GRAD
 from convspec.spec.language.values import Scope

@@ -1,9 +1,11 @@
 """One operator and dtype on every backend. Each case goes to all that accept it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cache, partial
 from itertools import combinations
 
+from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.generation.plan import planned
@@ -13,10 +15,11 @@ from convspec.conformance.judging.outcome import Outcome
 from convspec.conformance.report.model import Agreement, Report, Result
 from convspec.conformance.runs.attempts import Attempt
 from convspec.conformance.runs.backend_run import BackendRun, Limits, OnNews
+from convspec.conformance.runs.lookahead import PlannedCase, is_worth_looking_ahead, looking_ahead
 from convspec.conformance.runs.results import result_of
 from convspec.conformance.runs.run import Run, Unit
 from convspec.spec.errors import ConvspecError
-from convspec.spec.numerics.precision import PRECISIONS
+from convspec.spec.numerics.precision import PRECISIONS, Precision
 
 # If so many planned cases find nothing valid, SUPPORTS leaves nothing.
 _DRAWS_TO_FIND_A_CASE = 20
@@ -31,6 +34,7 @@ class UnitRun:
         self.with_huge_cases = run.settings.huge
         self.runs: list[BackendRun] = []
         self._run = run
+        self._latest: PlannedCase = (None, None)
         self._unsupported: list[Result] = []
         for backend in run.backends:
             capabilities = backend.capabilities
@@ -52,17 +56,41 @@ class UnitRun:
             for a, b in combinations(self.runs, 2)
         }
 
-    def planned(self, domain: Domain) -> Iterator[Recipe | None]:
+    def planned(
+        self, domain: Domain, may_look_ahead: bool = False
+    ) -> Generator[Recipe | None, None, None]:
         has_found_one = False
-        for number, recipe in enumerate(planned(domain, self.seed, self.unit.dtype)):
-            has_found_one |= recipe is not None
-            if not has_found_one and number >= _DRAWS_TO_FIND_A_CASE:
-                raise ConvspecError(
-                    f"{self.owners[domain][0].backend.name}: no valid case of {self.unit.op} was "
-                    f"found that meets SUPPORTS ({domain.supports}) with only the keywords that "
-                    "the function names"
-                )
-            yield recipe
+        with closing(self._plan(domain, may_look_ahead)) as plan:
+            for number, self._latest in enumerate(plan):
+                recipe, _ = self._latest
+                has_found_one |= recipe is not None
+                if not has_found_one and number >= _DRAWS_TO_FIND_A_CASE:
+                    raise ConvspecError(
+                        f"{self.owners[domain][0].backend.name}: no valid case of {self.unit.op} "
+                        f"was found that meets SUPPORTS ({domain.supports}) with only the keywords "
+                        "that the function names"
+                    )
+                yield recipe
+
+    def _plan(self, domain: Domain, may_look_ahead: bool) -> Generator[PlannedCase, None, None]:
+        plan = partial(planned, domain, self.seed, self.unit.dtype)
+        settings = self._run.settings
+        if not (may_look_ahead and is_worth_looking_ahead(settings.cases, settings.jobs)):
+            return ((recipe, None) for recipe in plan())
+        owners = self.owners[domain]
+        with_gradients = any(
+            each.runner.backend.may_have_gradients(self.unit.op) for each in owners
+        )
+        return looking_ahead(
+            plan, domain.operator, owners[0].precision, with_gradients, settings.cases
+        )
+
+    def _case_of(self, recipe: Recipe, precision: Precision) -> Case:
+        case = recipe.build(precision)
+        latest, foreseen = self._latest
+        if foreseen and latest is recipe:
+            foreseen.give_to(case)
+        return case
 
     def run_case(
         self, recipe: Recipe | None, owners: Sequence[BackendRun], was_postponed: bool = False
@@ -76,7 +104,7 @@ class UnitRun:
         accepting = [*owners, *(each for each in others if each.domain.admits(recipe.call))]
         runs = [each for each in accepting if each.take_on(recipe, each in owners, was_postponed)]
         # Backends share a case's expected values, unless their LOW_PRECISION differs.
-        case_in = cache(recipe.build)
+        case_in = cache(partial(self._case_of, recipe))
         attempts = {
             each: each.run(recipe, case_in(each.precision), each in owners) for each in runs
         }

@@ -39,9 +39,9 @@ def _about_the_condition(fault: Fault) -> Iterator[str]:
     if fault.is_explained and not fault.condition:
         yield "it needs no particular sizes, options or layouts"
     elif not fault.condition:
-        yield "no condition on sizes, options or layouts was found that tells the failing cases apart"
+        yield "no condition on sizes, options or layouts was found that sets these cases apart"
     elif not fault.is_explained:
-        yield "cases that meet this condition may pass, so it takes something more, such as certain data"
+        yield "some cases that meet this pass, so it takes something more, such as certain data"
     if _is_depthwise(fault):
         yield "these are depthwise calls, in which each group has one input channel"
 

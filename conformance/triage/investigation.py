@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from convspec.conformance.call_tables.table import CallTable
 from convspec.conformance.cases.case import Case

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
 
-from convspec.conformance.cases.case import Case
 from convspec.conformance.call_tables.work import WORK_PER_STEP, work
+from convspec.conformance.cases.case import Case
 from convspec.conformance.judging.errors import zeros_would_pass
 from convspec.conformance.judging.failure import Failure
 from convspec.conformance.judging.outcome import Outcome
@@ -56,7 +56,7 @@ class Rerunner:
         outcome, failure = self._look_for(original, case, patience=1)
         if failure or outcome.declined is not None or outcome.limit:
             return failure or False
-        tensor = original.failure.tensor
+        tensor = str(original.failure.tensor)
         if original.failure.kind != "value":
             return not outcome.failures
         if tensor not in outcome.compared or any(f.tensor == tensor for f in outcome.failures):

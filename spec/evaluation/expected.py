@@ -101,13 +101,14 @@ def _expected(tensor: Tensor, precision: Precision, is_integer: bool) -> Expecte
         bound += precision.floor * total.data_scale + precision.smallest
         # A partial sum may overflow even where the result would not.
         largest_partial = np.maximum(np.abs(total.value), or_zero(tensor.sum.magnitude))
-        unjudged |= largest_partial + bound > precision.largest
+        largest_partial += bound
+        unjudged |= largest_partial > precision.largest
         unjudged |= total.data_scale > precision.largest_scale
     bound[unjudged] = np.inf
     return Expected(
         value=tensor.shaped(total.value),
         bound=tensor.shaped(bound),
-        slack=tensor.shaped(zeros + or_zero(total.slack)),
+        slack=tensor.shaped(zeros if total.slack is None else zeros + total.slack),
         largest_term=tensor.sum.largest_term,
         choices=tensor.choices,
         pools=tensor.pools,

@@ -21,6 +21,8 @@ from convspec.spec.numerics.sums import Sum
 
 # Below this many terms, arranging the matrices costs more than BLAS saves.
 _FEW_TERMS = 200
+# From this many on, einsum saves more than it takes to set up.
+_MANY_TERMS = 20_000
 
 
 def contract(factors: Sequence[Number], summed: Collection[int], precision: Precision) -> Sum:
@@ -123,7 +125,13 @@ class Broadcasting:
         return np.asarray(np.add.reduce(terms, tuple(self.inner), keepdims=True))
 
     def dot(self, left: Array, right: Array) -> Array:
-        return self._add_up(left * right)
+        if not self.inner or prod(self.sizes) < _MANY_TERMS:
+            return self._add_up(left * right)
+        # This multiplies and adds in one pass, and never holds the terms.
+        axes = list(range(len(self.sizes)))
+        kept = [axis for axis in axes if axis not in self.inner]
+        left, right = (np.broadcast_to(each, self.sizes) for each in (left, right))
+        return np.expand_dims(np.einsum(left, axes, right, axes, kept), self.inner)
 
     def measure(self, left: Array, right: Array) -> tuple[Array, Array, float]:
         """For non-negative operands: the sums, their non-zero terms, and the largest term."""

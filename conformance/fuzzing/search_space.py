@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.sizing import CostLimits, cost
+from convspec.conformance.fuzzing.strategies import without_mutations
 from convspec.conformance.generation.covering import tickets
 from convspec.conformance.generation.factors import (
     MOST_GROWTH,
@@ -22,7 +23,6 @@ from convspec.conformance.generation.factors import (
     factors_of,
 )
 from convspec.conformance.generation.outline import Outline
-from convspec.conformance.generation.strategies import without_mutations
 from convspec.spec.arguments import GRAD
 from convspec.spec.evaluation.inspection import count_terms
 from convspec.spec.model.variables import Component, Variable

@@ -4,7 +4,7 @@ Hypothesis proposes points, and is told two scores for each. It spends the secon
 climbing them, one coordinate at a time:
 
 - The error over its bound. A kernel that only just passes is likely to fail nearby.
-- The new coverage, as coverage/novelty.py measures it.
+- The new coverage, as novelty.py measures it.
 
 A point that adds little coverage is not run, unless it lies beside the largest error so far.
 
@@ -20,8 +20,8 @@ import hypothesis
 
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.coverage.novelty import Novelty
-from convspec.conformance.generation.search_space import Point, SearchSpace
+from convspec.conformance.fuzzing.novelty import Novelty
+from convspec.conformance.fuzzing.search_space import Point, SearchSpace
 
 # About two seconds on a quick backend, which is the longest turn that a unit gets.
 _POINTS_PER_ROUND = 200

@@ -1,0 +1,1 @@
+"""Cases that Hypothesis chooses: the search of `fuzz`, and the `cases` strategy."""
