@@ -29,7 +29,7 @@ from convspec.spec.text import printable
 
 Arguments = dict[str, Any]
 
-_STDERR = 2
+_STDOUT = 1
 # Each job loads the backends again, which is cheap and safe only for these.
 _CPU_BUILT_INS = {"numpy", "torch", "torch:cpu", "cupy:emulated", "onnxruntime"}
 # A job takes up to a gigabyte with PyTorch, and many cores do not promise that much each.
@@ -116,9 +116,9 @@ class _News(logging.Handler):
     """Writes past the console and its lock, as it is also used in the jobs that are forked."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        over_the_bar = "\r\x1b[K" if os.isatty(_STDERR) else ""
+        over_the_bar = "\r\x1b[K" if os.isatty(_STDOUT) else ""
         with suppress(OSError):
-            os.write(_STDERR, f"{over_the_bar}{printable(record.getMessage())}\n".encode())
+            os.write(_STDOUT, f"{over_the_bar}{printable(record.getMessage())}\n".encode())
 
 
 @contextmanager

@@ -56,7 +56,8 @@ def test_a_script_waits_for_the_device(arrays, wait):
     )
     case = Recipe(solve(Domain.whole(built_in()["conv1d"]))).build(PRECISIONS["float32"])
     tensors = {
-        name: TensorArgument(values, "contiguous", 0, True) for name, values in case.inputs.items()
+        name: TensorArgument(values, "contiguous", 0, True, values.shape)
+        for name, values in case.inputs.items()
     }
     request = Request("conv1d", "float32", "forward", tensors, ("x", "weight"), {}, ("y",), {})
     script = write_script(

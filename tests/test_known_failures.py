@@ -158,7 +158,7 @@ def test_an_entry_covers_only_the_fault_that_it_describes(
         for fault in (covered, other)
     ]
     assert [
-        check(path, known=tmp_path / "known.yaml", cases=12).results[0].status for path in paths
+        check(path, known=tmp_path / "known.yaml", cases=24).results[0].status for path in paths
     ] == [
         "known",
         "fail",

@@ -33,8 +33,8 @@ _RATIOS = [1, 1, 1, 2, 1 / 2, 1 / 2, 4]
 # ratio, and go back to the default.
 _CHANGE_SHARES = np.array([0.3, 0.3, 0.15, 0.15, 0.1])
 # The shares that change one integer alone; every axis of its variable; every related integer that
-# was equal to it; and every related integer, in proportion.
-_REACH_SHARES = np.array([0.25, 0.3, 0.3, 0.15])
+# was equal to it; every related integer, in proportion; and those on its axis, in proportion.
+_REACH_SHARES = np.array([0.23, 0.27, 0.27, 0.15, 0.08])
 # An extent has more classes of values than an attribute or a layout has, so it gets more changes.
 _EXTENT_WEIGHT = 3
 _LAYOUT_WEIGHT = 0.5
@@ -57,6 +57,7 @@ class _Choices(NamedTuple):
     defaults: Array
     largest: Array
     same_variable: Array
+    same_axis: Array
     related: Array
     """For each pair of integers, whether one may stand in a ratio to the other."""
     on_the_axis_of: Array
@@ -137,6 +138,7 @@ def _with_integers(
         (choices.same_variable[chosen], proposed),
         (related & (integers == old), new),
         (is_chosen | (related & (integers > 1)), in_proportion),
+        (is_chosen | (related & choices.same_axis[chosen]), in_proportion),
     ]
     # Only the attribute itself has its default to go back to.
     reach = np.where(new == FOLLOWS_DEFAULT, 1, _drawn(_REACH_SHARES, len(rows), rng)[:, None])
@@ -174,6 +176,10 @@ def _choices(domain: Domain) -> _Choices:
     is_window = (each.per_axis and (each.is_setting or each.role == "kernel") for each in variables)
     largest = [window if each else _LARGEST_INTEGER for each in is_window]
     same_variable = [[a is b for b in variables] for a in variables]
+    same_axis = [
+        [a.axis == b.axis and b.variable.is_extent for b in operator.components]
+        for a in operator.components
+    ]
     related = [
         [a is b or (b in domain.variables and _are_related(a, b)) for b in variables]
         for a in variables
@@ -184,7 +190,7 @@ def _choices(domain: Domain) -> _Choices:
     ]
     counts = list(map(len, fresh))
     padded = [np.resize(values, max(counts)) for values in fresh]
-    parts = (padded, counts, defaults, largest, same_variable, related, on_the_axis_of)
+    parts = (padded, counts, defaults, largest, same_variable, same_axis, related, on_the_axis_of)
     return _Choices(weights, *map(np.array, parts))
 
 

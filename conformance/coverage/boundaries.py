@@ -16,8 +16,6 @@ from convspec.spec.numerics.real import Number, nominal
 
 # After this many cases with nothing new, looking stops, unless something is still missing.
 _PATIENCE = 60
-# And then it looks at one case in so many. It is odd, as the kinds of cases alternate.
-_LOOKS_EVERY = 3
 # A large case has little to show that its first elements do not.
 _MOST_ELEMENTS = 4096
 # In pixels: nearer to an edge than to the half-way point beside it, and beyond any padding.
@@ -91,6 +89,4 @@ class BoundaryCoverage:
         self.reached |= found
 
     def _is_worth_looking(self) -> bool:
-        if self._cases_since_news < _PATIENCE:
-            return True
-        return self._cases_since_news % _LOOKS_EVERY == 0 and bool(self.missed())
+        return self._cases_since_news < _PATIENCE or bool(self.missed())

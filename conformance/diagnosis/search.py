@@ -12,6 +12,8 @@ outside the condition is left to the caller, as the sign of another fault.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import count
+from math import ceil
 from typing import Literal
 
 import numpy as np
@@ -20,6 +22,7 @@ from convspec.backends.layouts import Difference
 from convspec.conformance.call_tables.clauses import Clause, Clauses
 from convspec.conformance.call_tables.table import CallTable, Layouts
 from convspec.conformance.call_tables.work import tiled_work_of
+from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.sizing import smallest_call
 from convspec.conformance.diagnosis.experiments import (
     Neighbourhood,
@@ -27,7 +30,7 @@ from convspec.conformance.diagnosis.experiments import (
     most_telling,
     unseen,
 )
-from convspec.conformance.diagnosis.fitting import EXACT, NECESSARY, Evidence, Prices
+from convspec.conformance.diagnosis.fitting import EXACT, NECESSARY, Evidence, Prices, fit
 from convspec.spec.model.call import Call
 from convspec.spec.numerics.precision import Array
 
@@ -38,8 +41,12 @@ Experiment = Callable[[Call, Layouts], bool | None]
 # An experiment may take this many times the work of the smallest failing case, or about 10 ms.
 _MOST_GROWTH = 4
 _NEGLIGIBLE_WORK = 300_000
+# A usual fault takes about six rounds, after a first look at so many plain calls.
+_FIRST_LOOK = 24
 _CALLS_PER_ROUND = 16
-_MOST_ROUNDS = 30
+_MOST_ROUNDS = 20
+# After so many rounds in a row with no clear condition, the fault is taken to depend on luck.
+_MOST_MUDDLED = 5
 # A test has so many calls inside the condition, and so many outside each clause.
 _TESTED_INSIDE = 24
 _TESTED_OUTSIDE = 6
@@ -48,6 +55,10 @@ _MOST_TESTS = 4
 # this share may fail, as there may be a second fault.
 _MOST_PASSING = 0.13
 _MOST_FAILING = 0.5
+# A condition that is only necessary needs so many failures among the calls inside. Outside each
+# clause, as many calls are run as would bring so many failures at that rate.
+_FEWEST_FAILING = 3
+_EXPECTED_FAILURES = 5
 # Nearly any fault needs a few elements to show in, so a clause that asks for no more is no cause.
 _FEW = 4
 
@@ -66,18 +77,24 @@ class Diagnosis:
 
 
 def diagnose(
-    failing: CallTable, avoided: Sequence[str], run: Experiment, may_go_on: Callable[[], bool]
+    failing: CallTable,
+    avoided: Sequence[str],
+    run: Experiment,
+    may_go_on: Callable[[], bool],
+    needs_luck: bool = False,
 ) -> Diagnosis:
-    """The first of the failing calls is the smallest. `avoided` are other faults' conditions."""
+    """The first of the failing calls is the smallest. `avoided` are other faults' conditions.
+
+    `needs_luck`: that call fails on some data only.
+    """
     search = _Search(failing, avoided, run, may_go_on)
-    strength: Strength = "exact"
-    clauses = search.tested_fit(EXACT)
-    if clauses is None:
-        strength = "necessary"
-        clauses = search.tested_fit(NECESSARY)
-    if clauses is None:
-        return Diagnosis()
-    return Diagnosis(tuple(clauses), strength, _causes(clauses, failing))
+    search.look_around()
+    prices = EXACT._replace(upper_limit=NECESSARY.upper_limit) if needs_luck else EXACT
+    if (clauses := search.exact_condition(prices)) is not None:
+        return Diagnosis(tuple(clauses), "exact", _causes(clauses, failing))
+    if clauses := search.necessary_condition():
+        return Diagnosis(tuple(clauses), "necessary", _causes(clauses, failing))
+    return Diagnosis()
 
 
 class _Search:
@@ -101,30 +118,56 @@ class _Search:
         most_work = max(_MOST_GROWTH * tiled_work_of(smallest)[0], _NEGLIGIBLE_WORK)
         self._neighbourhood = Neighbourhood(most_work, real_layouts, avoided)
         self._pool = failing[:0]
+        self._plainest = _plainest_call(failing.domain)
 
-    def tested_fit(self, prices: Prices) -> list[Clause] | None:
+    def look_around(self) -> None:
+        """Near the plainest call, or two common faults would look like one that needs nothing."""
+        pool = unseen(self._neighbourhood.around(self._plainest, [], self._rng), self._tried)
+        self._observe(at_random(pool, [], _FIRST_LOOK, 0, self._rng), self._may_go_on)
+
+    def exact_condition(self, prices: Prices) -> list[Clause] | None:
         """None if no condition passes its test."""
         clauses: list[Clause] = []
         tests = 0
-        # Doubts about a condition that is only necessary never end, so it is tested at once.
-        rounds = _MOST_ROUNDS if prices is EXACT else 0
-        while tests < _MOST_TESTS:
-            choice = self._evidence.best(prices, clauses)
-            clauses = self._evidence.clauses(choice)
+        muddled = 0
+        for round_ in count():
+            fitted = fit(self._evidence, prices, clauses)
+            clauses = fitted.clauses
+            muddled = muddled + 1 if fitted.is_muddled else 0
+            if muddled == _MOST_MUDDLED:
+                break
             pool = self._pool_around(clauses)
-            telling = pool[:0]
-            if rounds and len(pool) and self._may_go_on():
-                rounds -= 1
-                telling = most_telling(pool, self._evidence, choice, _CALLS_PER_ROUND)
-            if len(telling) > 1:
-                self._observe(telling, self._may_go_on)
-                continue
-            tests += 1
+            if fitted.second:
+                pool = pool[~Clauses(fitted.second).all_hold(pool)]
+            if round_ < _MOST_ROUNDS and len(pool) and self._may_go_on():
+                telling = most_telling(pool, fitted.evidence, fitted.choice, _CALLS_PER_ROUND)
+                if len(telling) > 1:
+                    self._observe(telling, self._may_go_on)
+                    continue
             if self._passes_a_test(clauses, pool, prices):
                 return clauses
-            if prices is EXACT and not self._may_go_on():
+            tests += 1
+            if tests == _MOST_TESTS or not self._may_go_on():
                 break
         return None
+
+    def necessary_condition(self) -> list[Clause]:
+        """The rarer the failures are inside it, the more calls have to pass outside."""
+        for _ in range(_MOST_TESTS):
+            clauses = self._evidence.clauses(self._evidence.best(NECESSARY))
+            if not clauses:
+                break
+            pool = self._pool_around(clauses)
+            _, fails = self._observe(at_random(pool, clauses, _TESTED_INSIDE, 0, self._rng))
+            if fails.sum() < _FEWEST_FAILING:
+                break
+            outside = max(ceil(_EXPECTED_FAILURES / fails.mean()), _TESTED_OUTSIDE)
+            calls, fails = self._observe(at_random(pool, clauses, 0, outside, self._rng))
+            if not fails.any():
+                # A clause that no call could break alone was never put to the test.
+                is_broken = (~Clauses(clauses).truth(calls)).any(axis=1)
+                return [clause for clause, is_tested in zip(clauses, is_broken) if is_tested]
+        return []
 
     def _pool_around(self, clauses: Sequence[Clause]) -> CallTable:
         """The walks start from failing calls, and go on from where the last ones led."""
@@ -133,11 +176,14 @@ class _Search:
         failing = failing[condition.all_hold(failing)]
         earlier = self._pool[condition.all_hold(self._pool)]
         earlier = earlier[self._rng.permutation(len(earlier))[: len(failing)]]
-        smallest = failing[np.zeros(1 + len(failing) // 4, int)]
+        plain = failing[:1] + self._plainest[condition.all_hold(self._plainest)]
+        smallest = plain[np.arange(2 + len(failing) // 2) % len(plain)]
         self._pool = self._neighbourhood.around(smallest + failing + earlier, clauses, self._rng)
         return unseen(self._pool, self._tried)
 
-    def _observe(self, calls: CallTable, may_go_on: Callable[[], bool]) -> tuple[CallTable, Array]:
+    def _observe(
+        self, calls: CallTable, may_go_on: Callable[[], bool] = lambda: True
+    ) -> tuple[CallTable, Array]:
         """The calls that said something, and whether each failed."""
         results = {row: self._run(*calls.call(row)) for row in range(len(calls)) if may_go_on()}
         rows = [row for row, fails in results.items() if fails is not None]
@@ -149,30 +195,27 @@ class _Search:
         return observed, fails
 
     def _passes_a_test(self, clauses: Sequence[Clause], pool: CallTable, prices: Prices) -> bool:
-        inside = _TESTED_INSIDE if prices is EXACT else 0
-        outside = _TESTED_OUTSIDE if prices is EXACT else 3 * _TESTED_OUTSIDE
-        calls = at_random(pool, clauses, inside, outside, self._rng)
-        calls = calls[self._rng.permutation(len(calls))]
-        calls, fails = self._observe(calls, lambda: True)
+        calls = at_random(pool, clauses, _TESTED_INSIDE, _TESTED_OUTSIDE, self._rng)
+        calls, fails = self._observe(calls[self._rng.permutation(len(calls))])
         truth = Clauses(clauses).truth(calls)
         is_inside = truth.all(axis=0)
-        if prices is NECESSARY:
-            return not fails.any() and bool(len(calls) or not clauses)
         if not is_inside.any() or 1 - fails[is_inside].mean() > _MOST_PASSING:
             return False
         if any(fails[~each].mean() > _MOST_FAILING for each in truth if not each.all()):
             return False
         # An error may have been luck, or the first sign of a better condition.
         is_flawless = bool((fails == is_inside).all())
-        return (
-            is_flawless or self._evidence.clauses(self._evidence.best(prices, clauses)) == clauses
-        )
+        return is_flawless or fit(self._evidence, prices, clauses).clauses == clauses
+
+
+def _plainest_call(domain: Domain) -> CallTable:
+    call = smallest_call(domain)
+    assert call is not None
+    return CallTable.of(domain, [(call, {})])
 
 
 def _causes(clauses: Sequence[Clause], failing: CallTable) -> frozenset[str]:
-    smallest = smallest_call(failing.domain)
-    assert smallest is not None
-    is_met = Clauses(clauses).truth(CallTable.of(failing.domain, [(smallest, {})]))[:, 0]
+    is_met = Clauses(clauses).truth(_plainest_call(failing.domain))[:, 0]
     causes: set[str] = set()
     for (subject, relation, number, _), holds in zip(clauses, is_met):
         is_weak = subject.kind in ("size", "product") and relation == ">" and number < _FEW

@@ -22,6 +22,7 @@ from convspec.conformance.call_tables.mutation import lowered, mutated
 from convspec.conformance.call_tables.table import CallTable
 from convspec.conformance.call_tables.work import SMALL_WORK, tiled_work_of
 from convspec.conformance.cases.domain import Domain
+from convspec.conformance.cases.random_data import PositionStyle, ValueStyle
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.generation.layer_conditions import Conditions, conditions_of
 from convspec.conformance.generation.layers import realistic_layers
@@ -46,6 +47,14 @@ _DIVISIONS = 14
 # Climbing looks at this many of the unmet conditions, and picking at this many.
 _CLIMBED_CONDITIONS = 1500
 _PICKED_CONDITIONS = 12_000
+# A case may be the only one to meet its conditions, so these all show a lost term. The first does
+# so in a long sum too, and is the quickest to judge.
+_STYLES: list[tuple[ValueStyle, PositionStyle]] = [
+    ("sharp", "between"),
+    ("sharp", "lattice"),
+    ("integers", "lattice"),
+    ("dense", "around"),
+]
 
 
 def combination_recipes(domain: Domain, rng: Random, with_large: bool) -> Iterator[Recipe]:
@@ -68,8 +77,9 @@ def combination_recipes(domain: Domain, rng: Random, with_large: bool) -> Iterat
             call, layouts = picks.call(row)
             is_large = work > SMALL_WORK
             work_left -= work * is_large
+            values, positions = _STYLES[0] if is_large else rng.choice(_STYLES)
             seed = rng.randrange(2**32)
-            yield with_usage(Recipe(call, "sharp", "between", seed, layouts, is_tiled=is_large))
+            yield with_usage(Recipe(call, values, positions, seed, layouts, is_tiled=is_large))
 
 
 def _small_and_large(small: float, large: float, count: int) -> Array:

@@ -42,6 +42,38 @@ def _key_of(occurrence: Occurrence) -> _Key:
     return occurrence.excuse or _Kind(occurrence.failure.kind, occurrence.failure.tensor, demand)
 
 
+def _apart_from(
+    new: Fault, old: Fault, domain: Domain, rerunner: Rerunner
+) -> tuple[Fault, list[Occurrence]] | None:
+    """The old fault's condition may have been stretched over some of the new one's cases.
+
+    If the two are distinct without those, this is the old fault anew, and failures still to place.
+    """
+    if not (new.is_explained and old.is_explained and new.condition and len(old.diagnoses) == 1):
+        return None
+    own = [each for each in old.members if not new.may_explain(each.case)]
+    if not own or any(each.failure.tensor != old.failure.tensor for each in old.members):
+        return None
+    fault, further = investigate(own, [new], domain, rerunner)
+    if not fault.is_explained or fault.is_like(new):
+        return None
+    return fault, [*(each for each in old.members if each is not own[0]), *further]
+
+
+def _with_vague_ones_merged(faults: list[Fault]) -> list[Fault]:
+    """Without an exact condition for either, nothing shows that two faults are not one."""
+    kept: list[Fault] = []
+    for fault in faults:
+        is_vague = fault.diagnoses and not fault.is_explained
+        vague = [n for n, each in enumerate(kept) if each.diagnoses and not each.is_explained]
+        same = [n for n in vague if is_vague and not (fault.condition and kept[n].condition)]
+        if same:
+            kept[same[0]] = kept[same[0]].merged_with(fault)
+        else:
+            kept.append(fault)
+    return kept
+
+
 class FailureLog:
     def __init__(self) -> None:
         self._counts: Counter[_Key] = Counter()
@@ -96,6 +128,8 @@ class FailureLog:
                     faults[-1] = faults[-1].with_members(self._unexplained.pop(key))
                 else:
                     self._explain_smallest(key, domain, rerunner)
+        for faults in self._faults.values():
+            faults[:] = _with_vague_ones_merged(faults)
 
     def _joins_another_result(self, key: _Key) -> bool:
         """One fault often spoils several results. They then fail in much the same cases."""
@@ -123,7 +157,11 @@ class FailureLog:
         occurrences = sorted(self._unexplained[key], key=attrgetter("is_trial", "size"))
         new, further = investigate(occurrences, faults, domain, rerunner)
         alike = [number for number, fault in enumerate(faults) if fault.is_like(new)]
-        if alike:
+        if alike and (parted := _apart_from(new, faults[alike[0]], domain, rerunner)):
+            faults[alike[0]], returned = parted
+            faults.append(new)
+            further += returned
+        elif alike:
             faults[alike[0]] = faults[alike[0]].merged_with(new)
         else:
             faults.append(new)

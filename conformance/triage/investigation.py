@@ -26,7 +26,7 @@ _TESTING_STEPS = 700
 _HISTORY_STEPS = 4000
 _KNOWN_FAILURE_STEPS = 40
 # More of a run's own failures would outweigh the calls that a diagnosis chooses.
-_MOST_FAILURES_AS_EVIDENCE = 40
+_MOST_FAILURES_AS_EVIDENCE = 16
 
 
 def investigate(
@@ -99,7 +99,10 @@ def _shrunk_and_diagnosed(
     cases = [smallest.case, *(each.case for each in occurrences[::spacing])]
     calls = ((case.call, {name: case.layout(name) for name in case.tensors}) for case in cases)
     avoided = [other.condition_on_calls for other in others if other.condition_on_calls]
-    diagnosis = diagnose(CallTable.of(domain, calls), avoided, trials.run, may_search)
+    needs_luck = trials.seeds > 1 or trials.template is not recipes[0]
+    diagnosis = diagnose(
+        CallTable.of(domain, calls), avoided, trials.run, may_search, trials.seeds > 1
+    )
     return replace(fault, diagnoses=(diagnosis,)), trials.failures
 
 

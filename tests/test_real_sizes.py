@@ -1,0 +1,232 @@
+"""Large cases: that they reach fast paths, and that they are judged cheaply, rightly and sharply."""
+
+from dataclasses import replace
+from itertools import islice
+from random import Random
+
+import numpy as np
+import pytest
+from conditions import unmet_conditions
+from kernels import listed
+from score import default_plan, score
+
+import convspec.backends.numpy as right
+from convspec import check, read_report, replay
+from convspec.conformance.call_tables.mutation import mutated
+from convspec.conformance.call_tables.table import CallTable
+from convspec.conformance.cases.domain import Domain
+from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.cases.sizing import tiny_call
+from convspec.conformance.cases.tiling import tileable_dimensions
+from convspec.conformance.generation.plan import planned
+from convspec.conformance.generation.random_cases import ordinary_recipe
+from convspec.conformance.judging.comparison import compare_tensor
+from convspec.conformance.judging.failure import Failure
+from convspec.conformance.runs import lookahead
+from convspec.conformance.worker.protocol import Tiling
+from convspec.conformance.worker.tiles import folded, repeated
+from convspec.spec.errors import ArgumentError
+from convspec.spec.model.catalog import built_in, operator_named
+from convspec.spec.numerics.precision import PRECISIONS
+
+FLOAT32 = PRECISIONS["float32"]
+
+
+def default_recipes(op):
+    return default_plan(Domain.whole(operator_named(op)), "float32", 1)
+
+
+@pytest.mark.parametrize("kernel", listed("fast_paths"), ids=str)
+def test_a_fault_in_a_fast_path_is_caught(kernel):
+    assert score(kernel, range(1, 2), {}).failures == [1]
+
+
+def test_a_default_run_meets_the_conditions_of_real_layers():
+    # Of 200 each. Release 0.1 left about 45 and 85.
+    unmet = unmet_conditions("conv2d", range(1, 2), "float32")
+    assert len(unmet[3]) <= 8 and len(unmet[4]) <= 20
+
+
+@pytest.mark.parametrize("op", built_in())
+def test_a_table_agrees_with_its_calls_one_by_one(op):
+    operator = operator_named(op)
+    domain = Domain.whole(operator)
+    recipes = [ordinary_recipe(domain, Random(seed)) for seed in range(8)]
+    table = CallTable.of(domain, [(recipe.call, {}) for recipe in recipes] * 4)
+    assert table.is_valid.all()
+    assert [table.call(row)[0] for row in range(8)] == [recipe.call for recipe in recipes]
+    changed = mutated(table, np.random.default_rng(0))
+    for row, is_valid in enumerate(changed.is_valid):
+        try:
+            call, _ = changed.call(row)
+            operator.call(call.variables, call.given)
+        except ArgumentError:
+            assert not is_valid
+        else:
+            # A batch of 0 is valid, but only `--strict` sends one.
+            assert is_valid or 0 in call.shape(operator.required_inputs[0])
+            assert not is_valid or call.shape("grad") == tuple(
+                a[row] for a in changed.shapes["grad"]
+            )
+
+
+@pytest.mark.parametrize("op", [op for op, each in built_in().items() if tileable_dimensions(each)])
+def test_a_tiled_case_expects_what_the_whole_one_does(op):
+    operator = operator_named(op)
+    tiny = tiny_call(operator, {})
+    lengths = dict(zip(tileable_dimensions(operator), (8, 11)))
+    call = operator.call(tiny.variables | lengths, tiny.given)
+    tiled = Recipe(call, "dense", "between", is_tiled=True).build(FLOAT32)
+    assert list(tiled.periods.values()) == [3, 5][: len(lengths)]
+    tensors = {name: repeated(values, call.shape(name)) for name, values in tiled.tensors.items()}
+    whole = replace(tiled, tensors=tensors, periods={})
+    for name, expected in (whole.outputs | whole.gradients).items():
+        part = (tiled.outputs | tiled.gradients)[name]
+        shape = expected.value.shape
+        assert np.allclose(repeated(part.value, shape), expected.value, rtol=1e-9, atol=1e-12)
+        # Longer sums must be allowed for, though the spec never sees all their terms.
+        if part.value.shape == shape:
+            assert (part.bound >= 0.99 * expected.bound).all()
+
+
+SUMMED_OVER_THE_BATCH = """
+name: centred
+about: Subtracts the batch's sum.
+rank: 1
+dimensions: {N: {about: batch, role: batch}, C: {about: channels, role: channels}}
+inputs: {x: {shape: "N, C"}}
+outputs: {y: {shape: "N, C"}}
+indices: {n: N, c: C}
+forward: |
+  %s
+"""
+
+
+@pytest.mark.parametrize(
+    ("forward", "tileable"),
+    [
+        ("y[n, c] += x[n, c]", ["N", "C"]),
+        ("y[n, c] += x[n, c] - x[0, c]", ["C"]),
+        ("y[n, c] += x[n, c] * (c < 100)", ["N"]),
+        ("y[n, c] += x[n, c] / N", ["C"]),
+        ("y[n, c] += sum(x[n, e] for e in range(C))", ["N"]),
+        ("total = zeros(C)\n  total[c] += x[n, c]\n  y[n, c] += total[c]", ["C"]),
+    ],
+)
+def test_only_items_that_a_spec_keeps_apart_are_tiled(tmp_path, forward, tileable):
+    (tmp_path / "centred.yaml").write_text(SUMMED_OVER_THE_BATCH % forward)
+    assert tileable_dimensions(operator_named("centred", tmp_path / "centred.yaml")) == tileable
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
+@pytest.mark.parametrize("wrong", [9.0, -9.0, np.nan])
+def test_any_one_wrong_copy_shows(dtype, wrong):
+    rng = np.random.default_rng(0)
+    items = PRECISIONS[dtype].round(rng.random((3, 5, 2)))
+    for place in [(0, 0, 0), (7, 12, 1), (3, 0, 1), (4, 7, 0)]:
+        result = repeated(items, (8, 13, 2)).copy()
+        result[place] = wrong
+        _, copies = folded(result, Tiling(result.shape, items.shape))
+        differs = (copies.lowest != items) | (copies.highest != items)
+        assert np.argwhere(differs).tolist() == [[place[0] % 3, place[1] % 5, place[2]]]
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
+def test_one_lost_term_shows_in_a_long_sum(dtype):
+    precision = PRECISIONS[dtype]
+    values = {"N": 2, "C": 512, "O": 16, "L": 12, "K": 3}
+    case = Recipe(operator_named("conv2d").call(values), "sharp").build(precision)
+    x, weight = case.inputs.values()
+
+    def conforms(expected, observed):
+        verdict = compare_tensor("t", expected, observed, precision.storage, precision)
+        return not isinstance(verdict, Failure)
+
+    without_the_last = weight.copy()
+    without_the_last[:, -1, -1, -1] = 0
+    assert conforms(case.outputs["y"], right.conv2d(x, weight))
+    assert not conforms(case.outputs["y"], right.conv2d(x, without_the_last))
+
+
+def test_the_data_has_hubs_crowded_images_and_bins_with_many_samples():
+    def built(op, wanted):
+        return (each.build(FLOAT32) for each in default_recipes(op) if wanted(each.call.values))
+
+    graphs = built("graph_conv", lambda v: v["V"] > 64 and 256 < v["E"] < 5000)
+    assert any(np.bincount(case.tensors["edge_index"][1]).max() > 256 for case in graphs)
+    crowds = built("roi_align", lambda v: v["N"] > 1 and v["R"] > 64)
+    assert any(len(set(case.tensors["rois"][:, 0])) == 1 for case in crowds)
+
+    def most_samples(case):
+        rois, values = case.tensors["rois"], case.call.values
+        sides = (rois[:, [4, 3]] - rois[:, [2, 1]]) * values["spatial_scale"]
+        return np.ceil(sides / values["output_size"]).clip(0).prod(axis=1).max()
+
+    adaptive = built("roi_align", lambda v: v["sampling_ratio"] == 0 and 0 < v["R"] < 5000)
+    assert any(most_samples(case) > 256 for case in adaptive)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "starts_its_storage"),
+    [("torch", "x.storage_offset() == 0"), ("numpy", "address(root(x)) == address(x)")],
+)
+def test_most_tensors_start_their_storage(backend, arrays, starts_its_storage):
+    path = backend(f"""
+        ARRAYS = {arrays!r}
+        address = lambda array: array.ctypes.data
+        def root(array):
+            base = getattr(array.base, "base", None) if not hasattr(array.base, "ctypes") else array.base
+            return array if base is None else root(base)
+        def max_pool1d(x, kernel_size):
+            if not ({starts_its_storage}):
+                raise NotImplementedError
+            y = right.max_pool1d(np.asarray(x.detach() if ARRAYS == "torch" else x), kernel_size=kernel_size)[0]
+            return x.new_tensor(y) if ARRAYS == "torch" else y
+    """)
+    (result,) = check(path, cases=60).results
+    assert result.status == "pass" and 0 < result.declined < result.cases
+
+
+def test_a_large_reproducer_makes_its_data_from_a_seed(backend, run_script):
+    path = backend("""
+        def conv1d(x, w):
+            if x.shape[1] > 40 and x.shape[2] > 40:
+                x = np.roll(x, 1, 1)
+            return right.conv1d(x, w)
+    """)
+    (finding,) = check(path, cases=150).results[0].findings
+    assert finding.case.tensors["x"].shape == (1, 41, 41) and finding.when == "C > 40 and L > 40"
+    assert "seeded(" in finding.script and len(finding.script) < 3000
+    assert "AssertionError" in run_script(finding).stderr
+
+
+def test_a_tiled_failure_is_stored_small_and_replays(backend, run_script, tmp_path):
+    path = backend("""
+        def max_pool1d(x, kernel_size):
+            y, indices = right.max_pool1d(x, kernel_size=kernel_size)
+            if y.size > 2**19 and min(y.shape[:2]) > 8:
+                y[-1, -1] += 1
+            return y, indices
+    """)
+    report = check(path)
+    finding = report.results[0].findings[0]
+    assert finding.case.periods and len(finding.case.tensors["x"].values) < 2**19 // 4
+    assert "AssertionError" in run_script(finding).stderr
+    report.write_json(tmp_path / "report.json")
+    assert replay(read_report(tmp_path / "report.json"), path).exit_code == 1
+
+
+def test_looking_ahead_changes_no_case_and_no_expected_value(monkeypatch):
+    monkeypatch.setattr(lookahead, "_LEAD", 0)
+    operator = operator_named("grid_sample2d")
+
+    def plan():
+        return planned(Domain.whole(operator), 1, "float32")
+
+    ahead = lookahead.looking_ahead(plan, operator, FLOAT32, with_gradients=True, cases=40)
+    pairs = list(islice(ahead, 45))
+    assert [recipe for recipe, _ in pairs] == list(islice(plan(), 45))
+    assert [bool(foreseen) for _, foreseen in pairs] == [True] * 40 + [False] * 5
+    for recipe, foreseen in pairs[:40]:
+        for name, expected in recipe.build(FLOAT32).gradients.items():
+            assert np.array_equal(expected.bound, foreseen.gradients[name].bound)
