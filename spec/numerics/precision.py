@@ -30,7 +30,7 @@ FLOAT32_BITS = 24
 _FLOOR_UNITS = 256
 # The error grows about fourfold with each further point of a Winograd tile. This admits 13 points,
 # as in F(9, 5).
-_LARGE_TILE_UNITS = 2**17
+_LARGE_TILE_UNITS = 2**18
 # A kernel may step along an axis, and so round a position that the formula gets exactly: once each
 # for the step, the product, the start and the scale.
 _STEPPING_UNITS = 4
