@@ -67,7 +67,8 @@ def advice(report):
 @pytest.mark.parametrize(("dtype", "source", "part"), IMPRECISE.values(), ids=IMPRECISE)
 def test_following_the_advice_gives_a_pass(backend, dtype, source, part):
     source = f"DTYPES = [{dtype!r}]\n{source}\n"
-    (line,) = advice(check(backend(source), cases=120))
+    # F(2, 3) is so near the bound that only a few cases of a default run are past it.
+    (line,) = advice(check(backend(source), cases=500 if "[0, 1, -1]," in source else 120))
     assert line.endswith(f'["{part}"]}}')
     assert [check(backend(source + line), cases=120, seed=seed).exit_code for seed in (1, 2)] == [
         0,
