@@ -85,6 +85,16 @@ def mutated(table: CallTable, rng: np.random.Generator) -> CallTable:
     return _with_integers(changed, rows, chosen[rows], proposed, table, rng)
 
 
+def with_any_layouts(table: CallTable, rng: np.random.Generator) -> CallTable:
+    """Each tensor that is sent gets one at random, all as often."""
+    choices = _choices(table.domain)
+    cells = table.cells.copy()
+    for column in table.columns.of_layout.values():
+        if choices.weights[column]:
+            cells[:, column] = rng.choice(np.unique(choices.fresh[column]), len(table))
+    return CallTable(table.domain, cells).with_real_layouts()
+
+
 def lowered(table: CallTable, rng: np.random.Generator) -> CallTable:
     """Each row with a size divided, the larger ones more often. Some rows are no longer valid."""
     is_extent = [each.variable.is_extent for each in table.operator.components]

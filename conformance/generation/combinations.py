@@ -18,7 +18,7 @@ from random import Random
 
 import numpy as np
 
-from convspec.conformance.call_tables.mutation import lowered, mutated
+from convspec.conformance.call_tables.mutation import lowered, mutated, with_any_layouts
 from convspec.conformance.call_tables.table import CallTable
 from convspec.conformance.call_tables.work import SMALL_WORK, tiled_work_of
 from convspec.conformance.cases.domain import Domain
@@ -30,8 +30,8 @@ from convspec.conformance.generation.outline import with_usage
 from convspec.spec.numerics.precision import Array
 
 _ROUNDS = 10
-_SMALL_PER_ROUND = 7
-_LARGE_PER_ROUND = 16
+_SMALL_PER_ROUND = 8
+_LARGE_PER_ROUND = 15
 
 # In units of `work_of`. The large cases of a run then take about two seconds, and the largest
 # about two hundred megabytes.
@@ -42,6 +42,7 @@ _MEAN_WORK = _WORK_PER_ROUND / _LARGE_PER_ROUND
 _CLIMBERS = 96
 _PROPOSALS = 6
 _STEPS = 2
+_LAYOUT_DRAWS = 6
 # Enough to divide most layers down to a small case, though some divisions break a rule.
 _DIVISIONS = 14
 # Climbing looks at this many of the unmet conditions, and picking at this many.
@@ -71,6 +72,10 @@ def combination_recipes(domain: Domain, rng: Random, with_large: bool) -> Iterat
         for _ in range(_STEPS):
             climbers, runners_up = _climbed(climbers, candidates[: len(climbers)], cover, generator)
             candidates += climbers + runners_up
+        # One small case can try a layout of every tensor, which climbing would be slow to find.
+        candidates += with_any_layouts(
+            sum([climbers[::2]] * _LAYOUT_DRAWS, candidates[:0]), generator
+        )
         work_left += _WORK_PER_ROUND * with_large
         picks = cover.pick(candidates, work_left)
         for row, work in enumerate(tiled_work_of(picks).tolist()):

@@ -7,6 +7,7 @@ are sorted into topics: one for each variable, product, pair of variables, optio
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import combinations, product
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +57,10 @@ _KIND_SHARES = {
 _COMMON_SHARES = (0.03, 0.7)
 # Equality and a ratio of 2 are below this complexity.
 _PLAIN_RELATION = 0.45
-# A listed pair, and a limit by itself, count as so many drawn conditions.
-_PAIR_WEIGHT = 6
+# A listed pair counts as so many drawn conditions, times the share of the layers with its value, up
+# to a typical share. A limit by itself counts as so many.
+_PAIR_WEIGHT = 40
+_TYPICAL_SHARE = 0.2
 _LIMIT_WEIGHT = 100
 
 
@@ -127,7 +130,8 @@ def _listed(clauses: Clauses, shares: Array) -> Iterator[tuple[int, int]]:
             choices.append(number)
         if relation == ">" and limit == _BLOCKS[-1] and shares[number]:
             yield from [(number, number)] * _LIMIT_WEIGHT
-    yield from [*product(choices, common), *combinations(common, 2)] * _PAIR_WEIGHT
+    for pair in (*product(choices, common), *combinations(common, 2)):
+        yield from [pair] * ceil(_PAIR_WEIGHT * min(shares[pair[1]], _TYPICAL_SHARE))
 
 
 @lru_cache(maxsize=64)

@@ -37,6 +37,11 @@ _USUAL_SIZES = {
     "size": (7, 8, 14, 16, 28, 32, 56, 64, 100, 128, 224, 256, 512),
     "kernel": (1, 2, 3, 5, 5, 7),
 }
+# So are some strides, dilations and other counts, each a few steps above its least value.
+_REDRAWN_SETTING_SHARE = 0.12
+_SETTING_STEPS = (0, 1, 1, 2, 3)
+# The rest keep their padding, whatever has become of their kernel.
+_CENTRED_SHARE = 0.4
 # The user of a network chooses the batch and the memory format, whatever its design.
 _BATCHES = (1, 1, 2, 3, 4, 6, 8, 16, 32, 64, 128, 256)
 _CHANNELS_LAST_SHARE = 0.35
@@ -54,7 +59,8 @@ def realistic_layers(domain: Domain, rng: np.random.Generator) -> CallTable:
     if not len(starts):
         return starts
     layers = starts[rng.integers(len(starts), size=_LAYERS)]
-    for change in (_other_widths, _other_maps, _redrawn_sizes, _other_batches, _ragged_sizes):
+    sizes = (_other_widths, _other_maps, _redrawn_sizes, _other_batches, _ragged_sizes)
+    for change in (*sizes, _redrawn_settings, _centred_windows):
         changed = layers.with_integers(change(layers, rng))
         layers = layers.replaced(changed, _is_realistic(changed))
     changes = rng.choice(_CHANGES, _LAYERS)
@@ -116,6 +122,29 @@ def _redrawn_sizes(layers: CallTable, rng: np.random.Generator) -> Array:
             sizes = rng.choice(_USUAL_SIZES[variable.role], (rows.sum(), 1))
             layers = layers.with_cells(rows, layers.columns.of_variable[variable.name], sizes)
     return layers.integers
+
+
+def _redrawn_settings(layers: CallTable, rng: np.random.Generator) -> Array:
+    for variable in layers.domain.variables:
+        has_plain_default = variable.name not in layers.operator.family.defaults
+        if variable.is_integer and variable.is_setting and has_plain_default:
+            rows = rng.random(_LAYERS) < _REDRAWN_SETTING_SHARE
+            values = variable.minimum + rng.choice(_SETTING_STEPS, (rows.sum(), 1))
+            layers = layers.with_cells(rows, layers.columns.of_variable[variable.name], values)
+    return layers.integers
+
+
+def _centred_windows(layers: CallTable, rng: np.random.Generator) -> Array:
+    """Many layers are padded by half of their kernel."""
+    variables = [each for each in layers.domain.variables if each.per_axis]
+    kernels = [each for each in variables if each.role == "kernel"]
+    paddings = [each for each in variables if each.is_setting and each.minimum == 0]
+    if not (kernels and paddings):
+        return layers.integers
+    rows = rng.random(_LAYERS) < _CENTRED_SHARE
+    columns = layers.columns.of_variable
+    halves = layers.integers[rows][:, columns[kernels[0].name]] // 2
+    return layers.with_cells(rows, columns[paddings[0].name], halves).integers
 
 
 def _other_batches(layers: CallTable, rng: np.random.Generator) -> Array:

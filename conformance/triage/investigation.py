@@ -100,9 +100,7 @@ def _shrunk_and_diagnosed(
     calls = ((case.call, {name: case.layout(name) for name in case.tensors}) for case in cases)
     avoided = [other.condition_on_calls for other in others if other.condition_on_calls]
     needs_luck = trials.seeds > 1 or trials.template is not recipes[0]
-    diagnosis = diagnose(
-        CallTable.of(domain, calls), avoided, trials.run, may_search, trials.seeds > 1
-    )
+    diagnosis = diagnose(CallTable.of(domain, calls), avoided, trials.run, may_search, needs_luck)
     return replace(fault, diagnoses=(diagnosis,)), trials.failures
 
 
