@@ -121,7 +121,7 @@ def _climbed(
         proposals = proposals.replaced(changed, changed.is_valid & changed.has_output)
     rivals = (climbers + proposals + newcomers).with_real_layouts()
     work = tiled_work_of(rivals).reshape(-1, count)
-    gains = cover.meets(rivals, _CLIMBED_CONDITIONS).sum(axis=0, dtype=np.uint16).reshape(-1, count)
+    gains = cover.gains(rivals).reshape(-1, count)
     scores = (gains + 1) / (work + _small_and_large(SMALL_WORK, _MEAN_WORK, count))
     scores = np.where(work <= _small_and_large(SMALL_WORK, _MOST_WORK, count), scores, -work)
     best, next_best = np.argsort(-scores, axis=0, kind="stable")[:2] * count + np.arange(count)
@@ -134,15 +134,21 @@ class _Cover:
     def __init__(self, conditions: Conditions) -> None:
         self._clauses, self._unmet = conditions
 
-    def meets(self, table: CallTable, most: int | None = None) -> Array:
+    def gains(self, table: CallTable) -> Array:
+        """For each call, on a sample of the conditions."""
+        meets = self._meets(self._clauses.truth(table), _CLIMBED_CONDITIONS)
+        return np.asarray(meets.sum(axis=0, dtype=np.uint16))
+
+    def _meets(self, truth: Array, most: int | None = None) -> Array:
         """A row for each of the first unmet conditions, and a column for each call."""
-        bits = np.packbits(self._clauses.truth(table), axis=1)
-        return np.unpackbits(np.bitwise_and.reduce(bits[self._unmet[:most].T]), 1, len(table))
+        bits = np.packbits(truth, axis=1)
+        return np.unpackbits(np.bitwise_and.reduce(bits[self._unmet[:most].T]), 1, truth.shape[1])
 
     def pick(self, candidates: CallTable, work_left: float) -> CallTable:
         """A round's cases. The small ones go first, so that the large have only the rest to do."""
         work = tiled_work_of(candidates)
-        meets = self.meets(candidates, _PICKED_CONDITIONS)
+        truth = self._clauses.truth(candidates)
+        meets = self._meets(truth, _PICKED_CONDITIONS)
         gains = meets.sum(axis=0, dtype=np.uint16)
         is_unmet = np.ones(len(meets), bool)
         rows = []
@@ -160,6 +166,6 @@ class _Cover:
             gains -= meets[newly_met].sum(axis=0, dtype=np.uint16)
             is_unmet &= ~newly_met
             work_left -= work[rows[-1]] * (work[rows[-1]] > SMALL_WORK)
-        picks = candidates[np.array(rows, int)]
-        self._unmet = self._unmet[~self.meets(picks).any(axis=1)]
-        return picks
+        picks = np.array(rows, int)
+        self._unmet = self._unmet[~self._meets(truth[:, picks]).any(axis=1)]
+        return candidates[picks]

@@ -22,8 +22,10 @@ _MOST_CLAUSES = 4
 # With fewer, the plan would meet these very conditions and not others like them.
 _CONDITIONS_PER_LAYER = 80
 
-# A clause that is drawn less often than this is not worth evaluating.
+# A clause that is drawn less often than this is not worth evaluating. A relation takes longer, as
+# it is a formula of its own.
 _FEWEST_USES = 8
+_FEWEST_USES_OF_A_RELATION = 100
 
 # The widths of vectors, warps and tiles, and the sizes of blocks up to CUDA's limit on a grid.
 _TILES = (8, 16, 32, 64, 128, 256)
@@ -86,7 +88,9 @@ def conditions_of(layers: CallTable, cheap: CallTable, rng: np.random.Generator)
     truth = truth[:, : len(layers)]
     listed = np.array(list(_listed(classes.clauses, truth.mean(axis=1))), int).reshape(-1, 2)
     rows = np.concatenate([_drawn(classes, truth, rarity, rng), np.tile(listed, 2)])
-    is_used = np.bincount(rows.ravel(), minlength=len(truth)) >= _FEWEST_USES
+    is_relation = np.array([each.subject.kind == "relation" for each in classes.clauses.clauses])
+    fewest_uses = np.where(is_relation, _FEWEST_USES_OF_A_RELATION, _FEWEST_USES)
+    is_used = np.bincount(rows.ravel(), minlength=len(truth)) >= fewest_uses
     rows = rows[is_used[rows].all(axis=1)]
     # In few bytes, as `fuzz` holds them for every operator and dtype at once.
     renumbered = (is_used.cumsum() - 1).astype(np.min_scalar_type(len(truth)))[
