@@ -63,9 +63,14 @@ def layout_difference(shape: tuple[int, ...], layout: str) -> Difference:
     plain = placement(shape, CONTIGUOUS)
     if 0 in shape or ours == plain:
         return "none"
-    moves = any(size > 1 and a != b for size, a, b in zip(shape, ours.strides, plain.strides))
     is_only_shifted = ours.strides == plain.strides
-    return "elements" if moves or is_only_shifted else "strides"
+    return "elements" if is_only_shifted or not is_row_major(shape, layout) else "strides"
+
+
+def is_row_major(shape: tuple[int, ...], layout: str) -> bool:
+    """What array libraries call contiguous. They disregard the offset, and axes of length 1."""
+    axes = zip(shape, placement(shape, layout).strides, placement(shape, CONTIGUOUS).strides)
+    return 0 in shape or all(size == 1 or ours == plain for size, ours, plain in axes)
 
 
 def feasible_layout(values: Array, layout: str) -> str:

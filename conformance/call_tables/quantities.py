@@ -20,12 +20,10 @@ from convspec.spec.language.values import components
 
 # No kernel tests a longer product, unless it is the size of a tensor or of a whole loop nest.
 _MOST_FACTORS = 3
-# What `is_contiguous` accepts in any format, in the usual one, and with dense rows; and what
-# starts at the beginning of its storage.
-_ROW_MAJOR = (CONTIGUOUS, "offset", "axis0_slice")
+# Those that are dense in either memory format, whose rows are not dense, and that start inside
+# their storage.
 _LAYOUT_GROUPS = (
-    _ROW_MAJOR,
-    (*_ROW_MAJOR, "channels_last"),
+    (CONTIGUOUS, "offset", "axis0_slice", "channels_last"),
     ("channels_last", "transposed", "sliced"),
     tuple(each for each in LAYOUTS if placement((2,) * 5, each).offset),
 )
@@ -168,6 +166,8 @@ def _layouts(domain: Domain) -> Iterator[Property]:
         for each in LAYOUTS:
             yield Property(f"{layout} == {each!r}", "layout", names, 0.2)
         yield Property(f"{layout} != 'channels_last'", "layout", names, 1.2)
+        for text in (f"row_major({name})", f"not row_major({name})"):
+            yield Property(text, "layout", names, 0.3)
         for group in _LAYOUT_GROUPS:
             yield Property(f"{layout} in {group}", "layout", names, 1.2)
             yield Property(f"{layout} not in {group}", "layout", names, 1.2)

@@ -4,7 +4,7 @@ The formula language works on arrays as it does on numbers, so a rule takes abou
 thousand calls as on one. A search can then afford to propose calls freely and drop the invalid.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, reduce
 from itertools import product
@@ -12,7 +12,13 @@ from typing import cast
 
 import numpy as np
 
-from convspec.backends.layouts import CONTIGUOUS, LAYOUTS, Difference, layout_difference
+from convspec.backends.layouts import (
+    CONTIGUOUS,
+    LAYOUTS,
+    Difference,
+    is_row_major,
+    layout_difference,
+)
 from convspec.conformance.cases.conditions import case_condition
 from convspec.conformance.cases.domain import Domain
 from convspec.spec.arguments import GRAD, VariableValue
@@ -27,6 +33,7 @@ FOLLOWS_DEFAULT = -1
 """In the cell of an attribute whose default is a formula."""
 
 Layouts = Mapping[str, str]
+_OnLayout = Callable[[tuple[int, ...], str], object]
 
 
 class Columns:
@@ -143,6 +150,7 @@ class CallTable:
                 self.shapes[name],
                 cast(bool, self.given(name)),
                 cast(str, np.array(LAYOUTS)[self.cells[:, column]]),
+                is_row_major=cast(bool, self._of_layouts(name, is_row_major)),
             )
             for name, column in self.columns.of_layout.items()
         }
@@ -184,11 +192,14 @@ class CallTable:
         """A layout that differs less than that from the contiguous one is made contiguous."""
         cells = self.cells.copy()
         for name, column in self.columns.of_layout.items():
-            shape = self.shapes[name]
-            kinds = tuple(np.clip(length, 0, 2) for length in shape)
-            is_real = _differs(len(shape), tuple(enough))[(cells[:, column], *kinds)]
+            is_real = np.isin(self._of_layouts(name, layout_difference), enough)
             cells[:, column] *= is_real & self.given(name)
         return CallTable(self.domain, cells)
+
+    def _of_layouts(self, tensor: str, function: _OnLayout) -> Array:
+        shape = self.shapes[tensor]
+        layouts = self.cells[:, self.columns.of_layout[tensor]]
+        return np.asarray(_tabulated(function, len(shape))[(layouts, *np.clip(shape, 0, 2))])
 
     def call(self, row: int) -> tuple[Call, Layouts]:
         operator = self.operator
@@ -227,8 +238,8 @@ def _row_of(call: Call, layouts: Layouts) -> list[int]:
 
 
 @cache
-def _differs(axes: int, enough: tuple[Difference, ...]) -> Array:
+def _tabulated(function: _OnLayout, axes: int) -> Array:
     """By layout and shape. All lengths from 2 on are alike in this."""
     shapes = list(product(range(3), repeat=axes))
-    flags = [layout_difference(shape, layout) in enough for layout in LAYOUTS for shape in shapes]
-    return np.reshape(flags, (len(LAYOUTS), *[3] * axes))
+    results = np.array([function(shape, layout) for layout in LAYOUTS for shape in shapes])
+    return results.reshape(len(LAYOUTS), *[3] * axes)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from convspec.backends.layouts import CONTIGUOUS, feasible_layout
+from convspec.backends.layouts import CONTIGUOUS, feasible_layout, is_row_major
 from convspec.conformance.cases.sharp_data import SeededData
 from convspec.conformance.cases.tiling import Periods, evaluate_tiled, part_of
 from convspec.conformance.worker.protocol import Usage
@@ -120,7 +120,10 @@ class Case:
         """What a known failure's condition sees."""
         facts = {**self.call.tensor_facts, GRAD: TensorFacts(self.shape(GRAD))}
         for name, values in self.tensors.items():
-            facts[name] = replace(facts[name], layout=self.layout(name), largest=largest(values))
+            layout = self.layout(name)
+            facts[name] = TensorFacts(
+                facts[name].shape, True, layout, largest(values), is_row_major(values.shape, layout)
+            )
         return {**self.call.values, **facts, "dtype": self.precision.name}
 
     def unpoisoned(self) -> "Case":

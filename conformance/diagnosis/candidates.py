@@ -51,7 +51,8 @@ def _clauses_on(quantity: Quantity, values: Array) -> Iterator[Clause]:
     first = set(values[:, 0].tolist())
     distinct = np.unique(values).tolist()
     for limit in _round_numbers(max(first).bit_length()):
-        yield Clause(quantity, ">", limit)
+        # `>= 8` reads better than `> 7`.
+        yield from [Clause(quantity, ">", limit)] if limit != _SMALL - 1 else []
         if limit >= _SMALL:
             yield Clause(quantity, ">=", limit)
     yield from (

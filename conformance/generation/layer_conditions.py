@@ -140,7 +140,9 @@ def _listed(clauses: Clauses, shares: Array) -> Iterator[tuple[int, int]]:
 
 @lru_cache(maxsize=64)
 def _classes_of(domain: Domain) -> _Classes:
-    clauses = [Clause(each) for each in properties_of(domain) if each.complexity <= _MOST_COMPLEX]
+    simple = (each for each in properties_of(domain) if each.complexity <= _MOST_COMPLEX)
+    # The layouts are all listed one by one, so their groups would add nothing.
+    clauses = [Clause(each) for each in simple if "row_major" not in each.text]
     for quantity in (each for each in quantities_of(domain) if each.is_formed):
         clauses += _clauses_on(quantity)
     topics: dict[tuple[str, frozenset[str]], list[Clause]] = {}

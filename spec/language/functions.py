@@ -19,7 +19,7 @@ STATEMENT_FUNCTIONS = ("step", "share", "zeros")
 """These need the state of a running formula, so interpreter.py provides them."""
 DRAW_FUNCTIONS = ("random_position", "random_integer")
 """These need random numbers, so whoever runs a `draw` formula provides them."""
-DATA_FACTS = ("layout", "largest")
+DATA_FACTS = ("layout", "largest", "row_major")
 """What is known of a tensor only once a case is built."""
 
 

@@ -21,6 +21,12 @@ class TensorFacts:
     layout: str = "contiguous"
     largest: float = 0.0
     """The largest absolute value in it."""
+    is_row_major: bool | None = None
+    """None leaves it to the layout's name."""
+
+    @property
+    def row_major(self) -> bool:
+        return self.layout == "contiguous" if self.is_row_major is None else self.is_row_major
 
 
 Value: TypeAlias = "Number | str | slice | Tensor | Plane | TensorFacts | tuple[Value, ...]"
