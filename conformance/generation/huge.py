@@ -80,7 +80,10 @@ def _least_work(candidates: CallTable, dimension: str, tensor: str) -> Call | No
 def bytes_needed(call: Call, precision: Precision, with_gradients: bool) -> int:
     """For the tensors alone. Each is on the host twice for a moment, as it is handed over."""
     operator = call.operator
-    names = [*call.given, *operator.spec.outputs]
+    names = [
+        *call.given,
+        *(name for name, each in operator.spec.outputs.items() if not each.optional),
+    ]
     if with_gradients:
         names += [GRAD, *differentiable_inputs(call)]
     sizes = [prod(call.shape(name)) * operator.dtype_of(name, precision).itemsize for name in names]
