@@ -79,8 +79,10 @@ def _shrunk_and_diagnosed(
     # before it.
     failure = _confirmed(occurrence, smallest.case, rerunner)
     if failure is None:
-        repeats = bool(_confirmed(occurrence, occurrence.case, rerunner))
-        return replace(Fault.of(occurrence), repeats=repeats), []
+        smallest = FailingCase(occurrence.recipe, occurrence.case, occurrence.failure)
+        failure = _confirmed(occurrence, smallest.case, rerunner)
+    if failure is None:
+        return replace(Fault.of(occurrence), repeats=False), []
     fault = replace(Fault.of(occurrence), case=smallest.case, failure=failure)
 
     original = occurrence.recipe
