@@ -29,6 +29,12 @@ SMALL = {
     "deform_conv2d": f"{_TINY} and O <= 4 and K <= 3 and padding <= 1 and dilation <= 2",
 }
 _PEER_CASES = 40
+_FEW = "N <= 4 and C <= 8 and L <= 12"
+_SMALL_ONLY = {
+    "conv2d": f"{_FEW} and O <= 8 and K <= 5 and padding <= 4 and padding_end <= 4",
+    "grid_sample2d": f"{_FEW} and M <= 12",
+    "max_pool2d": _FEW,
+}
 
 
 def _rate(op: str, judge: Callable[[Case], object]) -> float:
@@ -102,6 +108,20 @@ def measured(*arguments: str | Path) -> tuple[float, float]:
     return perf_counter() - start, peak / 1e3
 
 
+def _small_cases() -> None:
+    """From a cold start, with every size capped so that no case is large."""
+    rates = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "small.py"
+        for op, supports in _SMALL_ONLY.items():
+            imports = f"from convspec.backends.numpy import {op}, {op}_backward"
+            path.write_text(f"{imports}\nSUPPORTS = {{{op!r}: {supports!r}}}\n")
+            measured("check", path, "--dtype=float32", "--json", report := Path(folder) / "r.json")
+            (result,) = read_report(report).results
+            rates.append(f"{op} {result.cases / result.seconds:.0f}")
+    print(f"small cases a second: {', '.join(rates)}")
+
+
 def suite() -> None:
     print(f"convspec --help: {median(measured('--help')[0] for _ in range(5)):.2f} s")
     with tempfile.TemporaryDirectory() as folder:
@@ -115,4 +135,5 @@ def suite() -> None:
         f"  one operator, beyond the backend's own time: median {median(overheads.values()):.1f} s"
     )
     print(f"  slowest: {overheads[slowest]:.1f} s ({slowest})")
+    _small_cases()
     _against_gradcheck()

@@ -67,6 +67,24 @@ TORCH = [
     ("A 3-D weight", "conv_transpose3d", "bfloat16",
      {"x": ones((1, 1, 2, 1, 3)), "weight": ones((1, 2, 4, 1, 3)),
      "padding": (2, 0, 2)}, "dweight", 3, 1),
+    # The middle tap meets both slices; the first tap carries the second input to the one output.
+    ("A padded kernel that is deeper", "conv3d", "bfloat16",
+     {"x": ones((1, 16, 2, 1, 1)), "weight": ones((1, 16, 3, 1, 1)),
+     "padding": (1, 0, 0)}, "dweight", 1, 2),
+    ("A transposed kernel that is deeper", "conv_transpose3d", "bfloat16",
+     {"x": ones((1, 1, 2, 1, 1)), "weight": ones((1, 1, 2, 1, 1)),
+     "padding": (1, 0, 0)}, "dweight", 0, 1),
+    # The top row of taps only ever meets the padding.
+    ("A 3-D kernel that overhangs", "conv3d", "bfloat16",
+     {"x": ones((1, 16, 4, 2, 1)), "weight": ones((16, 16, 2, 4, 1)),
+     "stride": 2, "padding": (1, 1, 0)}, "dweight", 0, 0),
+    ("A transposed 3-D kernel that overhangs", "conv_transpose3d", "bfloat16",
+     {"x": ones((2, 16, 4, 1, 1)), "weight": ones((16, 16, 4, 4, 4)),
+     "stride": 2, "padding": 1}, "dweight", 0, 0),
+    # The start of the last row, whose offset is 8 * 8 * 512.
+    ("A pixel's offset", "grid_sample2d", "float16",
+     {"x": ones((1, 512, 1, 8)) * np.arange(9)[:, None], "grid": [[[[-1, 1]]]], "mode": "nearest",
+     "align_corners": True}, "y", 0, 8),
     # Each of the two output slices, and of the two inputs, meets one slice of 3 x 3 taps.
     ("One channel of one", "conv3d", "bfloat16", {"x": ones((1, 1, 1, 3, 3)),
      "weight": ones((1, 1, 2, 3, 3)),

@@ -55,6 +55,16 @@
   elements: wrong[n, c, *i] += any(abs(position) >= 32000)
   reason: In bfloat16 a position past 2^15 wraps around in a 16-bit integer, and can land inside the image.
 
+- op: grid_sample2d
+  backend: torch:cpu
+  dtype: [float16, bfloat16]
+  kind: [crash, modified_input, value]
+  when: >
+    max(C, 2) * prod(L) > 32768
+    and (C if layout(x) == "channels_last" else 1 if row_major(x) else 2) * prod(L) > 32768
+  observed: [poison, partly_nan, finite]
+  reason: A pixel's offset is held in a 16-bit integer, so past 2^15 elements other memory is read and written.
+
 - op: conv2d
   backend: torch:cpu
   dtype: [float32, tf32]
@@ -138,6 +148,42 @@
   when: min(padding[0], padding_end[0]) > 1 and (layout(x) != "contiguous" or layout(weight) != "contiguous")
   observed: [poison, finite]
   reason: A 3-D weight gradient loses taps when channels-last data is padded by 2 or more in depth.
+
+- op: conv3d
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: value
+  tensor: dweight
+  when: padding[0] > 0 and dilation[0] * (K[0] - 1) >= L[0]
+  observed: [poison, partly_nan, finite]
+  reason: A padded kernel that is deeper than its input gets a wrong weight gradient.
+
+- op: conv_transpose3d
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: value
+  tensor: dweight
+  when: padding[0] > 0 and dilation[0] * (K[0] - 1) >= M[0]
+  observed: [poison, partly_nan, finite]
+  reason: A transposed kernel that is deeper than its output gets a wrong weight gradient.
+
+- op: conv3d
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: [crash, modified_input, value]
+  tensor: [dweight, dbias, gradients]
+  when: padding[1] > 0 and dilation[1] * (K[1] - 1) >= L[1] + padding[1]
+  observed: [poison, partly_nan, finite]
+  reason: A 3-D kernel that overhangs its input in height gets a wrong weight gradient, and memory may be damaged.
+
+- op: conv_transpose3d
+  backend: torch:cpu
+  dtype: bfloat16
+  kind: [crash, modified_input, value]
+  tensor: [dweight, dbias, gradients]
+  when: padding[1] > 0 and dilation[1] * (K[1] - 1) >= M[1] + padding[1]
+  observed: [poison, partly_nan, finite]
+  reason: A transposed 3-D kernel that overhangs its output in height has the same wrong weight gradient.
 
 - op: conv3d
   backend: torch:cpu

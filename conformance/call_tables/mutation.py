@@ -25,6 +25,8 @@ _FRESH_VALUES = {
     "kernel": [1, 1, 1, 2, 2, 3, 3, 3, 3, 4, 5, 5, 7, 7, 9, 11, 16],
     "setting": [0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 6, 8, 16, 32],
 }
+# What an integer is multiplied by; what it is divided by, where the last leaves 1; what is added
+# to it; and its ratio to another. Thirds and sevenths keep 3x3 and 7x7 bins dividing the channels.
 _FACTORS = [1 / 2, 1 / 2, 1 / 2, 1 / 4, 1 / 8, 1 / 3, 1 / 7, 3 / 4, 2, 2, 2, 3, 4, 3 / 2]
 _DIVISORS = [2, 2, 3, 4, 4, 7, 8, 16, 2**17]
 _STEPS = [-2, -1, -1, 1, 1, 1, 2, 3, 8]
@@ -45,6 +47,7 @@ _LARGEST_INTEGER = 2**17
 _LARGEST_WINDOW = {1: 256, 2: 32, 3: 16}
 # Half of the changes of layout go to contiguous, and half of the rest to channels-last.
 _LAYOUT_TICKETS = np.array([0] * 20 + [1] * 10 + list(range(2, len(LAYOUTS))))
+# This share of those two is given to every tensor at once.
 _WHOLE_MODEL_SHARE = 0.5
 
 

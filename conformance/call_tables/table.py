@@ -29,7 +29,7 @@ from convspec.spec.model.operator import Operator
 from convspec.spec.model.variables import Variable
 from convspec.spec.numerics.precision import Array
 
-FOLLOWS_DEFAULT = -1
+FOLLOWS_DEFAULT = -(2**31)
 """In the cell of an attribute whose default is a formula."""
 
 Layouts = Mapping[str, str]
@@ -111,7 +111,9 @@ class CallTable:
 
     def _values_of(self, variable: Variable, earlier: Scope) -> Value:
         cells = [self.cells[:, column] for column in self.columns.of_variable[variable.name]]
-        values = cells if variable.is_integer else [np.array(variable.options)[cells[0]]]
+        values = (
+            cells if variable.is_integer else [np.take(variable.options, cells[0], mode="clip")]
+        )
         if formula := self.operator.family.defaults.get(variable.name):
             defaults = components(self.operator.family.evaluator.evaluate(formula, earlier))
             values = [

@@ -20,6 +20,7 @@ import numpy as np
 
 from convspec.backends.layouts import Difference
 from convspec.conformance.call_tables.clauses import Clause, Clauses
+from convspec.conformance.call_tables.quantities import integers_of
 from convspec.conformance.call_tables.table import CallTable, Layouts
 from convspec.conformance.call_tables.work import tiled_work_of
 from convspec.conformance.cases.domain import Domain
@@ -45,6 +46,7 @@ _NEGLIGIBLE_WORK = 300_000
 _FIRST_LOOK = 24
 _CALLS_PER_ROUND = 16
 _MOST_ROUNDS = 20
+_MOST_ROUNDS_WITH_LUCK = 7
 # After so many rounds in a row with no clear condition, the fault is taken to depend on luck.
 _MOST_MUDDLED = 5
 # A test has so many calls inside the condition, and so many outside each clause.
@@ -59,7 +61,7 @@ _MOST_FAILING = 0.5
 # clause, as many calls are run as would bring so many failures at that rate.
 _FEWEST_FAILING = 3
 _EXPECTED_FAILURES = 5
-# Nearly any fault needs a few elements to show in, so a clause that asks for no more is no cause.
+# Pixels, or elements.
 _FEW = 4
 
 
@@ -67,7 +69,7 @@ _FEW = 4
 class Diagnosis:
     clauses: tuple[Clause, ...] = ()
     strength: Strength = "untested"
-    """What fresh cases showed the clauses to be. With none, "exact" means that every call fails."""
+    """What fresh cases showed the clauses to be. With none, "exact" means that nearly every call fails."""
     causes: frozenset[str] = frozenset()
     """The variables and layouts that the operator's smallest call would have to change."""
 
@@ -89,8 +91,9 @@ def diagnose(
     """
     search = _Search(failing, avoided, run, may_go_on)
     search.look_around()
-    prices = EXACT._replace(upper_limit=NECESSARY.upper_limit) if needs_luck else EXACT
-    if (clauses := search.exact_condition(prices)) is not None:
+    if (clauses := search.exact_condition(needs_luck)) is not None:
+        if all(_is_weak(clause, failing.domain) for clause in clauses):
+            clauses = []
         return Diagnosis(tuple(clauses), "exact", _causes(clauses, failing))
     if clauses := search.necessary_condition():
         return Diagnosis(tuple(clauses), "necessary", _causes(clauses, failing))
@@ -125,8 +128,12 @@ class _Search:
         pool = unseen(self._neighbourhood.around(self._plainest, [], self._rng), self._tried)
         self._observe(at_random(pool, [], _FIRST_LOOK, 0, self._rng), self._may_go_on)
 
-    def exact_condition(self, prices: Prices) -> list[Clause] | None:
+    def exact_condition(self, needs_luck: bool) -> list[Clause] | None:
         """None if no condition passes its test."""
+        prices = EXACT._replace(upper_limit=NECESSARY.upper_limit) if needs_luck else EXACT
+        # With luck in it, a longer search mostly finds accidents.
+        most_rounds = _MOST_ROUNDS_WITH_LUCK if needs_luck else _MOST_ROUNDS
+        most_tests = 1 if needs_luck else _MOST_TESTS
         clauses: list[Clause] = []
         tests = 0
         muddled = 0
@@ -139,7 +146,7 @@ class _Search:
             pool = self._pool_around(clauses)
             if fitted.second:
                 pool = pool[~Clauses(fitted.second).all_hold(pool)]
-            if round_ < _MOST_ROUNDS and len(pool) and self._may_go_on():
+            if round_ < most_rounds and len(pool) and self._may_go_on():
                 telling = most_telling(pool, fitted.evidence, fitted.choice, _CALLS_PER_ROUND)
                 if len(telling) > 1:
                     self._observe(telling, self._may_go_on)
@@ -147,14 +154,15 @@ class _Search:
             if self._passes_a_test(clauses, pool, prices):
                 return clauses
             tests += 1
-            if tests == _MOST_TESTS or not self._may_go_on():
+            if tests == most_tests or not self._may_go_on():
                 break
         return None
 
     def necessary_condition(self) -> list[Clause]:
         """The rarer the failures are inside it, the more calls have to pass outside."""
         for _ in range(_MOST_TESTS):
-            clauses = self._evidence.clauses(self._evidence.best(NECESSARY))
+            fitted = self._evidence.clauses(self._evidence.best(NECESSARY))
+            clauses = [clause for clause in fitted if not _is_weak(clause, self._tried.domain)]
             if not clauses:
                 break
             pool = self._pool_around(clauses)
@@ -217,8 +225,14 @@ def _plainest_call(domain: Domain) -> CallTable:
 def _causes(clauses: Sequence[Clause], failing: CallTable) -> frozenset[str]:
     is_met = Clauses(clauses).truth(_plainest_call(failing.domain))[:, 0]
     causes: set[str] = set()
-    for (subject, relation, number, _), holds in zip(clauses, is_met):
-        is_weak = subject.kind in ("size", "product") and relation == ">" and number < _FEW
-        if not (holds or is_weak):
-            causes |= subject.names
+    for clause, holds in zip(clauses, is_met):
+        if not (holds or _is_weak(clause, failing.domain)):
+            causes |= clause.subject.names
     return frozenset(causes)
+
+
+def _is_weak(clause: Clause, domain: Domain) -> bool:
+    """Nearly any fault needs a few pixels to show in, so asking for no more names no cause."""
+    maps = {each.name for each in integers_of(domain) if each.axes and not each.is_setting}
+    is_about_maps = clause.subject.kind == "product" or clause.subject.names <= maps
+    return is_about_maps and clause.relation == ">" and clause.number < _FEW

@@ -124,7 +124,8 @@ class FailureLog:
                 faults = self._faults.setdefault(key, [])
                 if not faults and self._joins_another_result(key):
                     continue
-                if faults and (len(faults) >= _MOST_FAULTS or not may_go_on()):
+                looks = sum(len(fault.diagnoses) or 1 for fault in faults)
+                if faults and (looks >= _MOST_FAULTS or not may_go_on()):
                     faults[-1] = faults[-1].with_members(self._unexplained.pop(key))
                 else:
                     self._explain_smallest(key, domain, rerunner)

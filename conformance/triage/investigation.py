@@ -85,16 +85,18 @@ def _shrunk_and_diagnosed(
         return replace(Fault.of(occurrence), repeats=False), []
     fault = replace(Fault.of(occurrence), case=smallest.case, failure=failure)
 
+    # Plain data first, on which a fault that needs nothing of the data always shows.
     original = occurrence.recipe
     recipes = [
         replace(smallest.recipe, values="sharp", positions="inside"),
+        replace(smallest.recipe, values="sharp", positions="around"),
         replace(smallest.recipe, values=original.values, positions=original.positions),
         smallest.recipe,
         original,
     ]
     may_search = rerunner.budget.part(_DIAGNOSIS_STEPS)
     may_test = rerunner.budget.part(_DIAGNOSIS_STEPS + _TESTING_STEPS)
-    trials = trials_for(occurrence, recipes, rerunner, may_test)
+    trials = trials_for(occurrence, recipes, occurrences[1:], rerunner, may_test)
     if trials is None:
         return replace(fault, diagnoses=(Diagnosis(),)), []
     spacing = -(-len(occurrences) // _MOST_FAILURES_AS_EVIDENCE)

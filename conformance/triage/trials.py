@@ -16,6 +16,8 @@ from convspec.spec.model.call import Call
 
 # Seeds that a failure rate is estimated from. A call gets at most twice as many.
 _SAMPLES = 5
+# In units of `cost`: a call that takes a few milliseconds.
+_CHEAP = 30_000
 # The chance that a call which can fail is taken to pass.
 _MISS_RATE = 0.03
 # A fault that depends on the data has more chances in a larger call. From this many times the
@@ -60,19 +62,35 @@ class Trials:
 
 
 def trials_for(
-    original: Occurrence, recipes: Sequence[Recipe], rerunner: Rerunner, may_go_on: MayGoOn
+    original: Occurrence,
+    recipes: Sequence[Recipe],
+    others: Sequence[Occurrence],
+    rerunner: Rerunner,
+    may_go_on: MayGoOn,
 ) -> Trials | None:
-    """With the first recipe that fails on every seed, or else the one that does on most."""
+    """With the first of the recipes whose data always fails, or else the one that does most often.
+
+    Data that shows the fault in the smallest call alone would give it that call's accidents as a
+    condition, so it is tried on some of the other failing calls too.
+    """
+    cheap = [each.recipe for each in others if each.size <= _CHEAP]
+    cheap = cheap[:: len(cheap) // _SAMPLES + 1]
+
+    def failure_rate(recipes: Sequence[Recipe]) -> float:
+        precision = original.case.precision
+        cases = (replace(each, seed=seed).build(precision) for seed, each in enumerate(recipes))
+        failures = [rerunner.same_failure(original, case) for case in cases if may_go_on()]
+        return sum(map(bool, failures)) / len(recipes) if recipes else 1
+
     rates = []
     for recipe in recipes:
-        cases = (
-            replace(recipe, seed=seed).build(original.case.precision) for seed in range(_SAMPLES)
-        )
-        failures = [rerunner.same_failure(original, case) for case in cases if may_go_on()]
-        rates.append(sum(map(bool, failures)) / _SAMPLES)
-        if rates[-1] == 1:
+        own = failure_rate([recipe] * _SAMPLES)
+        elsewhere = [replace(recipe, call=each.call, layouts=each.layouts) for each in cheap]
+        rates.append((own and own * failure_rate(elsewhere), own))
+        if rates[-1][0] == 1:
             return Trials(original, rerunner, recipe, 1, may_go_on)
-    if not (rate := max(rates)):
+    _, rate = max(rates)
+    if not rate:
         return None
-    seeds = min(ceil(log(_MISS_RATE) / log(1 - rate)), 2 * _SAMPLES)
-    return Trials(original, rerunner, recipes[rates.index(rate)], seeds, may_go_on)
+    seeds = 2 if rate == 1 else min(ceil(log(_MISS_RATE) / log(1 - rate)), 2 * _SAMPLES)
+    return Trials(original, rerunner, recipes[rates.index(max(rates))], seeds, may_go_on)
