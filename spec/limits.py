@@ -20,6 +20,10 @@ MAX_ELEMENTS = 100_000_000
 MAX_TERMS = 2_000_000_000
 
 
+class TooLargeError(ValueError):
+    """The cause of the error that a formula is blamed for, when a case is past a limit."""
+
+
 def read_within_limit(path: Path, most_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
@@ -33,4 +37,4 @@ def read_within_limit(path: Path, most_bytes: int) -> bytes:
 
 def check_size(shape: Iterable[int], limit: int = MAX_ELEMENTS) -> None:
     if (size := prod(shape)) > limit:
-        raise ValueError(f"this needs {size:,} values for one case, and the limit is {limit:,}")
+        raise TooLargeError(f"this needs {size:,} values for one case, and the limit is {limit:,}")

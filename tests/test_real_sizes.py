@@ -1,4 +1,4 @@
-"""Large cases: that they reach fast paths, and that they are judged cheaply, rightly and sharply."""
+"""Large cases: they reach fast paths, and are judged cheaply, rightly and sharply."""
 
 from dataclasses import replace
 from itertools import islice
@@ -175,12 +175,14 @@ def test_most_tensors_start_their_storage(backend, arrays, starts_its_storage):
         ARRAYS = {arrays!r}
         address = lambda array: array.ctypes.data
         def root(array):
-            base = getattr(array.base, "base", None) if not hasattr(array.base, "ctypes") else array.base
+            base = array.base
+            base = base if hasattr(base, "ctypes") else getattr(base, "base", None)
             return array if base is None else root(base)
         def max_pool1d(x, kernel_size):
             if not ({starts_its_storage}):
                 raise NotImplementedError
-            y = right.max_pool1d(np.asarray(x.detach() if ARRAYS == "torch" else x), kernel_size=kernel_size)[0]
+            values = np.asarray(x.detach() if ARRAYS == "torch" else x)
+            y, _ = right.max_pool1d(values, kernel_size=kernel_size)
             return x.new_tensor(y) if ARRAYS == "torch" else y
     """)
     (result,) = check(path, cases=60).results
@@ -214,6 +216,13 @@ def test_a_tiled_failure_is_stored_small_and_replays(backend, run_script, tmp_pa
     assert "AssertionError" in run_script(finding).stderr
     report.write_json(tmp_path / "report.json")
     assert replay(read_report(tmp_path / "report.json"), path).exit_code == 1
+
+
+def test_a_large_case_past_the_limits_of_the_spec_is_left_out(backend, monkeypatch):
+    monkeypatch.setattr("convspec.spec.numerics.contraction.MAX_TERMS", 1_000_000)
+    path = backend("def conv1d(x, w): return right.conv1d(x, w)")
+    (result,) = check(path, cases=90).results
+    assert result.status == "pass" and "too large for the spec" in result.stopped
 
 
 def test_looking_ahead_changes_no_case_and_no_expected_value(monkeypatch):

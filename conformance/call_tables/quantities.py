@@ -188,8 +188,10 @@ def _relations(domain: Domain) -> Iterator[Property]:
     for each in (each for each in integers if each.axes > 1):
         name = each.name
         texts = [f"min({name}) == max({name})", f"min({name}) != max({name})"]
+        # With two axes, those are equality and inequality already.
+        relations = [">", "<", ">=", "<=", *(["==", "!="] if each.axes > 2 else [])]
         for a, b in combinations(range(each.axes), 2):
-            texts += (f"{name}[{a}] {relation} {name}[{b}]" for relation in (">", "<", ">=", "<="))
+            texts += (f"{name}[{a}] {relation} {name}[{b}]" for relation in relations)
         yield from (Property(text, "relation", frozenset([name]), 0.6) for text in texts)
     for left, right in permutations(integers, 2):
         if left.axes == right.axes:

@@ -22,13 +22,17 @@ from convspec.conformance.judging.errors import (
     zeros_would_pass,
 )
 from convspec.spec.arguments import VariableValue
-from convspec.spec.errors import ArgumentError
+from convspec.spec.errors import ConvspecError
 from convspec.spec.model.call import Call
 from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import Array
+from convspec.spec.numerics.real import largest
 
 # One tiny case can match by chance. So can results that are all zero, or mostly unjudged.
 _FEWEST_TELLING = 3
+# Both keep a variant within a few hundredths of a second.
+_MOST_SCRATCH = 1_000_000
+_FARTHEST = 1000
 
 
 class Sample(NamedTuple):
@@ -45,6 +49,8 @@ class _Variant(NamedTuple):
 
 def matching_convention(tensor: str, samples: Sequence[Sample]) -> str | None:
     """In words, such as "with mode='nearest'". The samples are cases in which `tensor` is wrong."""
+    # What is drawn for one option, such as a vast box, can take for ever under another.
+    samples = [each for each in samples if _largest_position(each.case) <= _FARTHEST]
     for variant in _variants(samples[0].case.call) if samples else ():
         telling = 0
         for sample in samples:
@@ -57,11 +63,19 @@ def matching_convention(tensor: str, samples: Sequence[Sample]) -> str | None:
     return None
 
 
+def _largest_position(case: Case) -> float:
+    drawn = (values for name, values in case.inputs.items() if name in case.operator.family.draws)
+    return max(map(largest, drawn), default=0)
+
+
 def _matches(variant: _Variant, tensor: str, sample: Sample) -> bool | None:
     """None if the case cannot tell."""
-    with suppress(ArgumentError):
+    # A variant may break a rule, or be past the limits.
+    with suppress(ConvspecError):
         case = variant.of_case(sample.case)
         if case.call.shapes != sample.case.call.shapes or case.broken_data_rules():
+            return None
+        if case.call.scratch > _MOST_SCRATCH:
             return None
         name = tensor.removeprefix("d")
         observed = sample.observed.astype(np.float64)

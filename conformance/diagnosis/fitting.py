@@ -46,7 +46,7 @@ class Prices(NamedTuple):
 EXACT = Prices(2.0, 3.0)
 """For a condition that is both necessary and sufficient. A failure outside it costs less, as that
 may get a condition of its own."""
-NECESSARY = Prices(1000.0, 0.4, upper_limit=1000.0)
+NECESSARY = Prices(1000.0, 1.2, upper_limit=1000.0)
 """For one that all failing calls meet, where it takes something else too, such as rare data. Large
 calls have other data and wider bounds, so that they pass is no sign of a limit."""
 

@@ -69,7 +69,7 @@ _FEW = 4
 class Diagnosis:
     clauses: tuple[Clause, ...] = ()
     strength: Strength = "untested"
-    """What fresh cases showed the clauses to be. With none, "exact" means that nearly every call fails."""
+    """What fresh calls showed the clauses to be. With none, "exact" is that nearly all fail."""
     causes: frozenset[str] = frozenset()
     """The variables and layouts that the operator's smallest call would have to change."""
 
@@ -160,22 +160,26 @@ class _Search:
 
     def necessary_condition(self) -> list[Clause]:
         """The rarer the failures are inside it, the more calls have to pass outside."""
+        proven: list[Clause] = []
         for _ in range(_MOST_TESTS):
             fitted = self._evidence.clauses(self._evidence.best(NECESSARY))
             clauses = [clause for clause in fitted if not _is_weak(clause, self._tried.domain)]
             if not clauses:
-                break
+                return []
             pool = self._pool_around(clauses)
             _, fails = self._observe(at_random(pool, clauses, _TESTED_INSIDE, 0, self._rng))
             if fails.sum() < _FEWEST_FAILING:
                 break
             outside = max(ceil(_EXPECTED_FAILURES / fails.mean()), _TESTED_OUTSIDE)
             calls, fails = self._observe(at_random(pool, clauses, 0, outside, self._rng))
+            # A clause that too few calls broke alone has not been put to the test.
+            is_broken = ~Clauses(clauses).truth(calls)
+            holds_up = (is_broken.sum(axis=1) > outside // 2) & ~(is_broken & fails).any(axis=1)
+            proven = [clause for clause, is_kept in zip(clauses, holds_up) if is_kept]
             if not fails.any():
-                # A clause that no call could break alone was never put to the test.
-                is_broken = (~Clauses(clauses).truth(calls)).any(axis=1)
-                return [clause for clause, is_tested in zip(clauses, is_broken) if is_tested]
-        return []
+                break
+        failing = self._evidence.calls[self._evidence.fails]
+        return [clause for clause in proven if Clauses([clause]).all_hold(failing).all()]
 
     def _pool_around(self, clauses: Sequence[Clause]) -> CallTable:
         """The walks start from failing calls, and go on from where the last ones led."""

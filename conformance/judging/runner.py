@@ -12,6 +12,8 @@ from convspec.conformance.judging.requests import request_for
 from convspec.conformance.worker.protocol import Passes, Reply, Request
 from convspec.conformance.worker.worker import Caller
 from convspec.spec.arguments import BACKWARD
+from convspec.spec.errors import ConvspecError
+from convspec.spec.limits import TooLargeError
 from convspec.spec.model.catalog import Catalog
 
 REPEATS = 12
@@ -69,6 +71,19 @@ class Runner:
             if outcome.allows_more_calls:
                 outcome += self.judge(Exchange(case, request, self.worker.call(request, timeout)))
         return outcome
+
+    def run_if_within_limits(
+        self, case: Case, timeout: float | None = None, with_gradients: bool = True
+    ) -> Outcome:
+        """For a case that is large by our own choice, where a spec's limits are no fault of its."""
+        try:
+            return self.run(case, timeout, with_gradients)
+        except ConvspecError as error:
+            if not isinstance(error.__cause__, TooLargeError):
+                raise
+            # The spec was evaluated during a call, whose reply is still to come.
+            self.worker.stop()
+            return Outcome(limit="too large for the spec")
 
     def judge(self, exchange: Exchange) -> Outcome:
         request = exchange.request

@@ -68,7 +68,8 @@ class Attempts:
         elif any("timeout" in known.entry.kind for known in entries):
             # Nor is the first one given the extra time that compiling gets.
             timeout = runner.worker.timeout
-        outcome = runner.run(case, timeout, with_gradients)
+        run = runner.run_if_within_limits if recipe.is_tiled else runner.run
+        outcome = run(case, timeout, with_gradients)
         if outcome.has_failure("timeout") and case.is_judged and not is_hang_expected:
             outcome = self._unless_only_slow(recipe, case.precision, outcome)
         if not outcome.has_failure("timeout"):

@@ -116,6 +116,10 @@ class Fault:
 
     def merged_with(self, newer: "Fault") -> "Fault":
         diagnoses = self.diagnoses + (newer.diagnoses or (Diagnosis(),))
+        cases = [self.case, *(each.case for each in self.members)]
+        if newer.is_explained and newer.condition and all(map(newer.may_explain, cases)):
+            # The first condition was a corner of this one.
+            diagnoses = newer.diagnoses
         return replace(self.with_members(newer.members), diagnoses=diagnoses)
 
     def with_remarks(self, remarks: Iterable[str]) -> "Fault":
