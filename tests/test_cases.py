@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from itertools import islice
+from random import Random
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from convspec.backends.layouts import LAYOUTS, lay_out
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.tiling import part_of, periods_for
 from convspec.conformance.coverage.reached import GoalCoverage
+from convspec.conformance.generation.combinations import combination_recipes
 from convspec.conformance.generation.plan import planned
 from convspec.spec.language.syntax import Place
 from convspec.spec.model.catalog import built_in, operator_named
@@ -106,6 +108,20 @@ def test_unnamed_keywords_stay_at_their_defaults():
     assert all(call.values["stride"] == (1, 1) and "bias" not in call.given for call in drawn)
     assert all(call.values["padding_end"] == call.values["padding"] for call in drawn)
     assert any(call.values["padding"][0] != call.values["padding"][1] for call in drawn)
+
+
+@pytest.mark.parametrize("op", built_in())
+def test_no_combination_sets_a_keyword_that_the_backend_lacks(op):
+    operator = operator_named(op)
+    required = frozenset(
+        name for name, each in operator.spec.attributes.items() if each.default is None
+    )
+    optional = sorted(set(operator.keywords) - required)
+    rng = Random(op)
+    for keywords in (rng.sample(optional, len(optional) // 2), []):
+        domain = Domain(operator, required.union(keywords))
+        recipes = islice(combination_recipes(domain, rng, with_large=True), 20)
+        assert {domain.admits(recipe.call) for recipe in recipes} == {True}
 
 
 def test_a_default_run_reaches_the_edges():

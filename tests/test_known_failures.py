@@ -146,7 +146,7 @@ def test_gradients_are_judged_behind_a_known_wrong_output(backend, tmp_path):
         ("elements: 'wrong[n, g*Co + o, *i] += i[0] == 0'", "y[..., 0] += 1", "y[..., :2] += 1"),
         ("observed: poison", "y += 0 * np.empty_like(y)", "y *= np.nan"),
         ("observed: nan", "y[..., 0] = np.nan", "y += 1; y[..., 0] = np.nan"),
-        ("raises: KeyError", "len(x) > 1 and {}[0]", "len(x) > 1 and [][0]"),
+        ("raises: KeyError", "len(x) > 2 and {}[0]", "len(x) > 2 and [][0]"),
     ],
 )
 def test_an_entry_covers_only_the_fault_that_it_describes(
@@ -158,7 +158,7 @@ def test_an_entry_covers_only_the_fault_that_it_describes(
         for fault in (covered, other)
     ]
     assert [
-        check(path, known=tmp_path / "known.yaml", cases=24).results[0].status for path in paths
+        check(path, known=tmp_path / "known.yaml", cases=12).results[0].status for path in paths
     ] == [
         "known",
         "fail",

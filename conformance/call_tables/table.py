@@ -21,6 +21,7 @@ from convspec.backends.layouts import (
 )
 from convspec.conformance.cases.conditions import case_condition
 from convspec.conformance.cases.domain import Domain
+from convspec.conformance.cases.sizing import smallest_call
 from convspec.spec.arguments import GRAD, VariableValue
 from convspec.spec.language.syntax import Formula
 from convspec.spec.language.values import Scope, TensorFacts, Value, components
@@ -91,11 +92,11 @@ class CallTable:
         cells[np.flatnonzero(rows)[:, None], list(columns)] = values
         return CallTable(self.domain, cells)
 
-    def with_integers(self, integers: Array) -> "CallTable":
-        """An attribute that follows its default goes on doing so, unless it is changed here."""
+    def with_integers(self, where: Array, integers: Array) -> "CallTable":
+        """`where` is a mask. Outside it, an attribute that follows its default goes on doing so."""
         cells = self.cells.copy()
         own = cells[:, : self.columns.integer_count]
-        own[...] = np.where(integers == self.integers, own, integers)
+        own[...] = np.where(where, integers, own)
         return CallTable(self.domain, cells)
 
     @cached_property
@@ -179,11 +180,12 @@ class CallTable:
 
     @cached_property
     def is_valid(self) -> Array:
-        """Whether each call obeys the rules and SUPPORTS."""
+        """Whether each call obeys the rules, and is one that the backend accepts."""
         least = [component.variable.minimum for component in self.operator.components]
         holds: list[Array] = list((self.integers >= least).T)
         for formula in (*self.operator.family.rules.values(), *self.domain.conditions):
             holds += self._on_each_axis(formula)
+        holds += [self.cells[:, column] == cell for column, cell in _fixed_cells(self.domain)]
         return reduce(np.logical_and, holds)
 
     @cached_property
@@ -237,6 +239,17 @@ def _row_of(call: Call, layouts: Layouts) -> list[int]:
     for name, layout in layouts.items():
         row[columns.of_layout[name]] = LAYOUTS.index(layout)
     return row
+
+
+@lru_cache(maxsize=256)
+def _fixed_cells(domain: Domain) -> list[tuple[int, int]]:
+    """The column and default of each keyword that the backend's function does not take."""
+    call = smallest_call(domain)
+    if call is None:
+        return []
+    row = _row_of(call, {})
+    columns = columns_of(domain.operator).of_variable
+    return [(at, row[at]) for name in domain.unnamed_keywords for at in columns[name]]
 
 
 @cache

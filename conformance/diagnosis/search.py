@@ -238,5 +238,6 @@ def _causes(clauses: Sequence[Clause], failing: CallTable) -> frozenset[str]:
 def _is_weak(clause: Clause, domain: Domain) -> bool:
     """Nearly any fault needs a few pixels to show in, so asking for no more names no cause."""
     maps = {each.name for each in integers_of(domain) if each.axes and not each.is_setting}
+    maps -= {each.name for each in domain.variables if each.role == "kernel"}
     is_about_maps = clause.subject.kind == "product" or clause.subject.names <= maps
     return is_about_maps and clause.relation == ">" and clause.number < _FEW

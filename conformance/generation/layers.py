@@ -61,7 +61,7 @@ def realistic_layers(domain: Domain, rng: np.random.Generator) -> CallTable:
     layers = starts[rng.integers(len(starts), size=_LAYERS)]
     sizes = (_other_widths, _other_maps, _redrawn_sizes, _other_batches, _ragged_sizes)
     for change in (*sizes, _redrawn_settings, _centred_windows):
-        changed = layers.with_integers(change(layers, rng))
+        changed = change(layers, rng)
         layers = layers.replaced(changed, _is_realistic(changed))
     changes = rng.choice(_CHANGES, _LAYERS)
     for step in range(max(_CHANGES)):
@@ -92,12 +92,12 @@ def _has_role(layers: CallTable, *roles: Role) -> Array:
     return np.array([each.is_extent and each.role in roles for each in variables])
 
 
-def _scaled(layers: CallTable, columns: Array, factors: Array) -> Array:
+def _scaled(layers: CallTable, columns: Array, factors: Array) -> CallTable:
     is_scaled = columns & (layers.integers > _LARGEST_DESIGN_SIZE)
-    return np.where(is_scaled, np.ceil(layers.integers * factors), layers.integers)
+    return layers.with_integers(is_scaled, np.ceil(layers.integers * factors))
 
 
-def _other_widths(layers: CallTable, rng: np.random.Generator) -> Array:
+def _other_widths(layers: CallTable, rng: np.random.Generator) -> CallTable:
     # Groups are scaled too, so that a depthwise layer stays one.
     variables = (each.variable for each in layers.operator.components)
     is_count = np.array([each.is_setting and not each.per_axis for each in variables])
@@ -105,7 +105,7 @@ def _other_widths(layers: CallTable, rng: np.random.Generator) -> Array:
     return _scaled(layers, columns, rng.choice(_WIDTH_FACTORS, (_LAYERS, 1)))
 
 
-def _other_maps(layers: CallTable, rng: np.random.Generator) -> Array:
+def _other_maps(layers: CallTable, rng: np.random.Generator) -> CallTable:
     """All maps alike, so that an exact upscaling stays one."""
     operator = layers.operator
     is_oblong = rng.random((_LAYERS, 1)) < _OBLONG_SHARE
@@ -115,44 +115,44 @@ def _other_maps(layers: CallTable, rng: np.random.Generator) -> Array:
     return _scaled(layers, _has_role(layers, "size"), factors)
 
 
-def _redrawn_sizes(layers: CallTable, rng: np.random.Generator) -> Array:
+def _redrawn_sizes(layers: CallTable, rng: np.random.Generator) -> CallTable:
     for variable in layers.domain.variables:
         if variable.is_extent and variable.role in _USUAL_SIZES:
             rows = rng.random(_LAYERS) < _REDRAWN_SHARE
             sizes = rng.choice(_USUAL_SIZES[variable.role], (rows.sum(), 1))
             layers = layers.with_cells(rows, layers.columns.of_variable[variable.name], sizes)
-    return layers.integers
+    return layers
 
 
-def _redrawn_settings(layers: CallTable, rng: np.random.Generator) -> Array:
+def _redrawn_settings(layers: CallTable, rng: np.random.Generator) -> CallTable:
     for variable in layers.domain.variables:
         has_plain_default = variable.name not in layers.operator.family.defaults
         if variable.is_integer and variable.is_setting and has_plain_default:
             rows = rng.random(_LAYERS) < _REDRAWN_SETTING_SHARE
             values = variable.minimum + rng.choice(_SETTING_STEPS, (rows.sum(), 1))
             layers = layers.with_cells(rows, layers.columns.of_variable[variable.name], values)
-    return layers.integers
+    return layers
 
 
-def _centred_windows(layers: CallTable, rng: np.random.Generator) -> Array:
+def _centred_windows(layers: CallTable, rng: np.random.Generator) -> CallTable:
     """Many layers are padded by half of their kernel."""
     variables = [each for each in layers.domain.variables if each.per_axis]
     kernels = [each for each in variables if each.role == "kernel"]
     paddings = [each for each in variables if each.is_setting and each.minimum == 0]
     if not (kernels and paddings):
-        return layers.integers
+        return layers
     rows = rng.random(_LAYERS) < _CENTRED_SHARE
     columns = layers.columns.of_variable
     halves = layers.integers[rows][:, columns[kernels[0].name]] // 2
-    return layers.with_cells(rows, columns[paddings[0].name], halves).integers
+    return layers.with_cells(rows, columns[paddings[0].name], halves)
 
 
-def _other_batches(layers: CallTable, rng: np.random.Generator) -> Array:
+def _other_batches(layers: CallTable, rng: np.random.Generator) -> CallTable:
     batches = rng.choice(_BATCHES, layers.integers.shape)
-    return np.where(_has_role(layers, "batch"), batches, layers.integers)
+    return layers.with_integers(_has_role(layers, "batch"), batches)
 
 
-def _ragged_sizes(layers: CallTable, rng: np.random.Generator) -> Array:
+def _ragged_sizes(layers: CallTable, rng: np.random.Generator) -> CallTable:
     shape = layers.integers.shape
     is_ragged = _has_role(layers, "batch", "channels", "size") & (rng.random(shape) < _RAGGED_SHARE)
-    return np.asarray(layers.integers + is_ragged * rng.choice(_TAILS, shape))
+    return layers.with_integers(is_ragged, layers.integers + rng.choice(_TAILS, shape))
