@@ -76,7 +76,7 @@ class Correlation:
     def weight_gradient(self, wide: Array, narrow: Array) -> Array:
         total, rows = np.zeros(self._matrices.shape, wide.dtype), self._rows(narrow)
         for place, columns in self._columns(wide, narrow.shape[2:]):
-            total[place[1]] += (rows[place] @ columns.mT).sum(axis=0)
+            total[place[1]] += _summed_products(rows[place], columns)
         return total.reshape(self.weight.shape)
 
     def adjoint(self, narrow: Array, size: Sizes) -> Array:
@@ -94,6 +94,17 @@ class Correlation:
                 )
                 overlap_add(columns, canvas, self.stride, self.dilation)
         return wide
+
+
+def _summed_products(rows: Array, columns: Array) -> Array:
+    """Over items and positions. Both have the axes (item, group, row, position)."""
+    items, groups, channels, positions = rows.shape
+    if positions >= channels:
+        return np.asarray((rows @ columns.mT).sum(axis=0))
+    # On short maps, a product for each item would be far larger than what it is made of.
+    left = rows.transpose(1, 2, 0, 3).reshape(groups, channels, items * positions)
+    right = columns.transpose(1, 0, 3, 2).reshape(groups, items * positions, columns.shape[2])
+    return np.asarray(left @ right)
 
 
 class _Depthwise(Correlation):
