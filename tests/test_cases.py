@@ -15,7 +15,7 @@ from convspec import cases
 from convspec.backends.arrays import NumpyArrays
 from convspec.backends.layouts import LAYOUTS, lay_out
 from convspec.conformance.cases.domain import Domain
-from convspec.conformance.cases.tiling import part_of, periods_for
+from convspec.conformance.cases.tiling import distinct_items_for, part_of
 from convspec.conformance.coverage.reached import GoalCoverage
 from convspec.conformance.generation.combinations import combination_recipes
 from convspec.conformance.generation.plan import planned
@@ -93,7 +93,7 @@ def test_supports_steers_generation(supports, holds):
 def test_large_minimum_sizes_keep_cases_within_memory():
     drawn = calls("conv2d", "C % 64 == 0 and O % 64 == 0 and K == 3 and L >= 32", count=200)
     # The checker holds only the items that repeat, and the worker all of them.
-    assert max(part_of(call, periods_for(call)).largest_tensor for call in drawn) < 2_000_000
+    assert max(part_of(call, distinct_items_for(call)).largest_tensor for call in drawn) < 2_000_000
     assert max(call.largest_tensor for call in drawn) < 16_000_000
     assert len({call.values["L"] for call in drawn}) > 10
 

@@ -37,7 +37,7 @@ def test_an_index_that_wraps_shows_only_in_a_huge_case(backend, lowered_limit, r
     path = backend(WRAPPING.replace('os.environ.get("WRAPS")', "True"))
     assert check(path, cases=20).ok
     (finding,) = check(path, cases=20, huge=True).results[0].findings
-    assert "2^31" in finding.hints[0] and finding.case.periods
+    assert "2^31" in finding.hints[0] and finding.case.distinct_items
     assert finding.reproduced and "AssertionError" in run_script(finding).stderr
 
 

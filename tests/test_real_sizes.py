@@ -24,7 +24,7 @@ from convspec.conformance.judging.comparison import compare_tensor
 from convspec.conformance.judging.failure import Failure
 from convspec.conformance.runs import lookahead
 from convspec.conformance.worker.protocol import Tiling
-from convspec.conformance.worker.tiles import folded, repeated
+from convspec.conformance.worker.tiles import folded, item_order, repeated
 from convspec.spec.errors import ArgumentError
 from convspec.spec.model.catalog import built_in, operator_named
 from convspec.spec.numerics.precision import PRECISIONS
@@ -77,13 +77,18 @@ def test_a_tiled_case_expects_what_the_whole_one_does(op):
     lengths = dict(zip(tileable_dimensions(operator), (8, 11)))
     call = operator.call(tiny.variables | lengths, tiny.given)
     tiled = Recipe(call, "dense", "between", is_tiled=True).build(FLOAT32)
-    assert list(tiled.periods.values()) == [3, 5][: len(lengths)]
-    tensors = {name: repeated(values, call.shape(name)) for name, values in tiled.tensors.items()}
-    whole = replace(tiled, tensors=tensors, periods={})
+    assert list(tiled.distinct_items.values()) == [3] * len(lengths)
+    tensors = {
+        name: repeated(values, call.shape(name), tiled.order)
+        for name, values in tiled.tensors.items()
+    }
+    whole = replace(tiled, tensors=tensors, distinct_items={})
     for name, expected in (whole.outputs | whole.gradients).items():
         part = (tiled.outputs | tiled.gradients)[name]
         shape = expected.value.shape
-        assert np.allclose(repeated(part.value, shape), expected.value, rtol=1e-9, atol=1e-12)
+        assert np.allclose(
+            repeated(part.value, shape, tiled.order), expected.value, rtol=1e-9, atol=1e-12
+        )
         # Longer sums must be allowed for, though the spec never sees all their terms.
         if part.value.shape == shape:
             assert (part.bound >= 0.99 * expected.bound).all()
@@ -124,11 +129,30 @@ def test_any_one_wrong_copy_shows(dtype, wrong):
     rng = np.random.default_rng(0)
     items = PRECISIONS[dtype].round(rng.random((3, 5, 2)))
     for place in [(0, 0, 0), (7, 12, 1), (3, 0, 1), (4, 7, 0)]:
-        result = repeated(items, (8, 13, 2)).copy()
+        result = repeated(items, (8, 13, 2), order=1).copy()
         result[place] = wrong
-        _, copies = folded(result, Tiling(result.shape, items.shape))
+        _, copies = folded(result, Tiling(result.shape, items.shape), order=1)
         differs = (copies.lowest != items) | (copies.highest != items)
-        assert np.argwhere(differs).tolist() == [[place[0] % 3, place[1] % 5, place[2]]]
+        item = [item_order(8, 3, 1)[place[0]], item_order(13, 5, 1)[place[1]], place[2]]
+        assert np.argwhere(differs).tolist() == [item]
+
+
+def test_items_at_any_distance_differ_in_most_tiled_cases():
+    orders = np.array([item_order(100, 3, seed) for seed in range(200)])
+    assert (orders[:, :3] == [0, 1, 2]).all() and (orders[:, 1:] != orders[:, :-1]).all()
+    differs = (orders[:, :, None] != orders[:, None, :]).mean(axis=0)
+    assert differs[~np.eye(100, dtype=bool)].min() > 0.35
+
+
+def test_a_kernel_that_rereads_the_first_chunk_of_a_batch_is_caught(backend):
+    path = backend("""
+        def max_pool2d(x, *, kernel_size):
+            if x.shape[1] >= 16 and x[0, 0].size >= 256:
+                x = x[np.arange(len(x)) % 6]
+            return right.max_pool2d(x, kernel_size=kernel_size)
+    """)
+    (finding,) = check(path, dtypes="float32").results[0].findings
+    assert "N > 6" in finding.when and finding.reproduced
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS)
@@ -212,7 +236,7 @@ def test_a_tiled_failure_is_stored_small_and_replays(backend, run_script, tmp_pa
     """)
     report = check(path)
     finding = report.results[0].findings[0]
-    assert finding.case.periods and len(finding.case.tensors["x"].values) < 2**19 // 4
+    assert finding.case.distinct_items and len(finding.case.tensors["x"].values) < 2**19 // 4
     assert "AssertionError" in run_script(finding).stderr
     report.write_json(tmp_path / "report.json")
     assert replay(read_report(tmp_path / "report.json"), path).exit_code == 1

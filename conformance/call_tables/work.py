@@ -73,7 +73,7 @@ def tiled_work_of(table: CallTable) -> Array:
     if not columns:
         return work_of(table)
     cells = table.cells.copy()
-    cells[:, columns] = np.stack(list(part_lengths(list(cells[:, columns].T))), axis=1)
+    cells[:, columns] = part_lengths(cells[:, columns])
     whole, part = np.split(work_of(table + CallTable(table.domain, cells)), 2)
     in_the_worker = _BACKEND_SHARE * whole + _WORK_PER_COPY * elements_of(table)
     is_tiled = (cells != table.cells).any(axis=1)

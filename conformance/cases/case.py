@@ -10,7 +10,7 @@ import numpy as np
 
 from convspec.backends.layouts import CONTIGUOUS, feasible_layout, is_row_major
 from convspec.conformance.cases.sharp_data import SeededData
-from convspec.conformance.cases.tiling import Periods, evaluate_tiled, part_of
+from convspec.conformance.cases.tiling import DistinctItems, evaluate_tiled, part_of
 from convspec.conformance.worker.protocol import Usage
 from convspec.spec.arguments import GRAD
 from convspec.spec.evaluation.data import broken_data_rules, check_data_rules
@@ -55,8 +55,10 @@ class Case:
     """A further way in which it is called, after the plain calls."""
     ignored: Array | None = None
     """Elements of the first output, and of any output shaped like it, that are left unjudged."""
-    periods: Periods = field(default_factory=dict)
+    distinct_items: DistinctItems = field(default_factory=dict)
     """If it is tiled, `tensors` and the expected values hold only the items that repeat."""
+    order: int = 0
+    """The seed of the order in which they repeat."""
     sources: Mapping[str, SeededData] = field(default_factory=dict)
     """For the tensors that a reproducer can make from a seed."""
 
@@ -80,11 +82,11 @@ class Case:
     @cached_property
     def part(self) -> Call:
         """The call that `tensors` have the shapes of."""
-        return part_of(self.call, self.periods)
+        return part_of(self.call, self.distinct_items)
 
     def shape(self, tensor: str) -> Shape:
         """As the backend gets it."""
-        return self.call.shape(tensor) if self.periods else self.tensors[tensor].shape
+        return self.call.shape(tensor) if self.distinct_items else self.tensors[tensor].shape
 
     @property
     def differentiable(self) -> tuple[str, ...]:
@@ -111,6 +113,8 @@ class Case:
         """Tells it from the other cases of its operator and dtype."""
         variables = repr(sorted(self.call.variables.items()))
         digest = sha256(variables.encode())
+        if self.distinct_items:
+            digest.update(f"order {self.order}".encode())
         for name, values in sorted(self.tensors.items()):
             digest.update(f"{name} {self.layout(name)}".encode() + values.tobytes())
         return digest.digest()[:DIGEST_BYTES].hex()
@@ -150,7 +154,7 @@ class Case:
 
     @cached_property
     def forward(self) -> Forward:
-        return evaluate_tiled(self.call, self.periods, self.inputs, self.judged_precision)
+        return evaluate_tiled(self.call, self.part, self.order, self.inputs, self.judged_precision)
 
     def adopt(self, forward: Forward, gradients: dict[str, Expected] | None) -> None:
         """Fills the caches with what another process has worked out for this very case."""

@@ -18,7 +18,7 @@ from convspec.conformance.cases.random_data import (
     with_some_infinite,
 )
 from convspec.conformance.cases.sharp_data import SeededData, sharp_densities
-from convspec.conformance.cases.tiling import part_of, periods_for
+from convspec.conformance.cases.tiling import distinct_items_for, part_of
 from convspec.conformance.worker.protocol import Usage
 from convspec.spec.arguments import GRAD
 from convspec.spec.evaluation.data import run_draw_formula
@@ -66,8 +66,8 @@ class Recipe:
     """A few items repeat along each dimension that is long enough, and allows it."""
 
     def build(self, precision: Precision) -> Case:
-        periods = periods_for(self.call) if self.is_tiled else {}
-        part = part_of(self.call, periods)
+        distinct_items = distinct_items_for(self.call) if self.is_tiled else {}
+        part = part_of(self.call, distinct_items)
         sources = self._sources(part, precision) if self.values == "sharp" else {}
         return Case(
             self.call,
@@ -78,7 +78,8 @@ class Recipe:
             self.demand,
             frozen=self.frozen,
             usage=self.usage,
-            periods=periods,
+            distinct_items=distinct_items,
+            order=self._seed_of("order") if distinct_items else 0,
             sources=sources,
         )
 

@@ -55,8 +55,10 @@ class StoredCase(Record):
     usage: Usage | None = None
     frozen: list[str] = []
     """In a backward call, the inputs whose gradients were not asked for."""
-    periods: dict[str, Annotated[int, Field(gt=0)]] = {}
+    distinct_items: dict[str, Annotated[int, Field(gt=0)]] = {}
     """Along these dimensions the tensors hold only so many items, which repeat to the full size."""
+    order: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """The seed of the order in which they repeat."""
 
     @classmethod
     def of(cls, request: Request, case: Case | None = None) -> "StoredCase":
@@ -68,7 +70,8 @@ class StoredCase(Record):
             variables=dict(request.variables),
             tensors={name: StoredTensor.of(tensor) for name, tensor in request.tensors.items()},
             usage=request.usage,
-            periods=dict(request.periods),
+            distinct_items=dict(request.distinct_items),
+            order=request.order,
             frozen=not_wanted if request.has_backward else [],
         )
         if case:
@@ -100,9 +103,9 @@ class StoredCase(Record):
             if name not in tensors:
                 raise ValueError(f"{name} is required")
         shapes = {name: tensor.shape for name, tensor in tensors.items() if name != GRAD}
-        if self.periods:
+        if self.distinct_items:
             call = self._tiled_call(operator, shapes)
-            shape = part_of(call, self.periods).shape(GRAD)
+            shape = part_of(call, self.distinct_items).shape(GRAD)
             if tensors.setdefault(GRAD, np.ones(shape, precision.storage)).shape != shape:
                 raise ValueError(f"grad should have the shape {shape}")
         elif must_be_valid:
@@ -123,7 +126,8 @@ class StoredCase(Record):
             self.about,
             frozen=frozenset(self.frozen),
             usage=self.usage,
-            periods=self.periods,
+            distinct_items=self.distinct_items,
+            order=self.order,
         )
         if must_be_valid and case.is_judged:
             case.check_data()
@@ -131,9 +135,9 @@ class StoredCase(Record):
 
     def _tiled_call(self, operator: Operator, shapes: Mapping[str, Shape]) -> Call:
         call = operator.call(self.variables, shapes)
-        if not self.periods.keys() <= set(tileable_dimensions(operator)):
-            raise ValueError(f"items cannot repeat along {', '.join(self.periods)}")
-        part = part_of(call, self.periods)
+        if not self.distinct_items.keys() <= set(tileable_dimensions(operator)):
+            raise ValueError(f"items cannot repeat along {', '.join(self.distinct_items)}")
+        part = part_of(call, self.distinct_items)
         if any(shape != part.shapes[name] for name, shape in shapes.items()):
             raise ValueError("its tensors do not have the shapes of the items that repeat")
         return call

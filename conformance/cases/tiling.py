@@ -5,19 +5,19 @@ that item alone. A tiled case holds only a few such items, and the spec is evalu
 worker repeats them to the full size, and every copy of a result is held to the same expected value.
 A gradient that sums over the items, as a weight's does, counts each as often as it is repeated.
 
-A period is an odd prime that does not divide its dimension, and no two dimensions share one. So an
-index that wraps at a power of two, is off by one, or belongs to the other dimension reads other
-data.
+The copies come in an order that is drawn for each case. With a fixed period, a kernel that mixes up
+items a multiple of that period apart would always pass.
 """
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 
 import numpy as np
 
 from convspec.conformance.cases.sizing import tiny_call
+from convspec.conformance.worker.tiles import cached_item_order
 from convspec.spec.arguments import GRAD
 from convspec.spec.evaluation.expected import Expected, Forward, evaluate
 from convspec.spec.language.syntax import Formula
@@ -25,56 +25,48 @@ from convspec.spec.model.call import Call
 from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import Array, Precision
 
-Periods = Mapping[str, int]
-"""For each tiled dimension, after how many items it repeats."""
+DistinctItems = Mapping[str, int]
+"""For each tiled dimension, how many different items it has."""
 
-# No length within the limits is a multiple of them all, with one of them taken.
-_PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31)
+# The fewest whose order can be random, given that neighbours differ.
+_DISTINCT_ITEMS = 3
 # With fewer copies, tiling would save little and cost variety.
 _FEWEST_COPIES = 2
 
 
-def part_lengths(lengths: list[Array]) -> Iterator[Array]:
-    """For each tileable dimension, its period, or its whole length if that is short."""
-    taken: list[Array] = []
-    for length in lengths:
-        period = length
-        for prime in reversed(_PRIMES):
-            is_free = reduce(
-                np.logical_and, (other != prime for other in taken), length % prime > 0
-            )
-            period = np.where(is_free, prime, period)
-        taken.append(np.where(length >= _FEWEST_COPIES * period, period, 0))
-        yield np.where(taken[-1], period, length)
+def part_lengths(lengths: Array) -> Array:
+    """What tiling leaves of tileable dimensions. A short one stays whole."""
+    return np.where(lengths >= _FEWEST_COPIES * _DISTINCT_ITEMS, _DISTINCT_ITEMS, lengths)
 
 
-def periods_for(call: Call) -> dict[str, int]:
+def distinct_items_for(call: Call) -> dict[str, int]:
     names = tileable_dimensions(call.operator)
-    lengths = part_lengths([np.array(call.values[name]) for name in names])
+    lengths = part_lengths(np.array([call.values[name] for name in names]))
     return {name: int(part) for name, part in zip(names, lengths) if part != call.values[name]}
 
 
-def part_of(call: Call, periods: Periods) -> Call:
+def part_of(call: Call, distinct_items: DistinctItems) -> Call:
     """The call on the items that repeat."""
-    if not periods:
+    if not distinct_items:
         return call
-    return call.operator.call_as_given({**call.variables, **periods}, call.given)
+    return call.operator.call_as_given({**call.variables, **distinct_items}, call.given)
 
 
 def evaluate_tiled(
-    call: Call, periods: Periods, tensors: Mapping[str, Array], precision: Precision
+    call: Call, part: Call, order: int, tensors: Mapping[str, Array], precision: Precision
 ) -> Forward:
     """The tensors, and the results, are those of the items that repeat."""
-    part = part_of(call, periods)
     forward = evaluate(part, tensors, precision)
-    if not periods:
+    if part is call:
         return forward
-    return replace(forward, gradients=partial(_gradients, call, part, tensors, precision, forward))
+    gradients = partial(_gradients, call, part, order, tensors, precision, forward)
+    return replace(forward, gradients=gradients)
 
 
 def _gradients(
     call: Call,
     part: Call,
+    order: int,
     tensors: Mapping[str, Array],
     precision: Precision,
     forward: Forward,
@@ -89,7 +81,7 @@ def _gradients(
     }
     gradients: dict[str, Expected] = {}
     for dimensions in set(summed_over.values()):
-        copies = _copies(call, part, dimensions)
+        copies = _copies(call, part, order, dimensions)
         if dimensions:
             longer_sums = replace(precision, copies=int(copies.max()))
             results = evaluate(part, tensors, longer_sums).gradients(grad.astype(float) * copies)
@@ -99,14 +91,13 @@ def _gradients(
     return {name: gradients[name] for name in inputs}
 
 
-def _copies(call: Call, part: Call, dimensions: tuple[str, ...]) -> Array:
+def _copies(call: Call, part: Call, order: int, dimensions: tuple[str, ...]) -> Array:
     """How often each element of the incoming gradient is repeated along these dimensions."""
     shape = part.shape(GRAD)
     copies = np.ones([1] * len(shape))
     for name in dimensions:
         axis = _axis_of(call.operator, name, call.operator.family.differentiated)
-        whole, rest = divmod(call.shape(GRAD)[axis], shape[axis])
-        counts = whole + (np.arange(shape[axis]) < rest)
+        counts = np.bincount(cached_item_order(call.shape(GRAD)[axis], shape[axis], order))
         copies = copies * counts.reshape(-1, *[1] * (len(shape) - axis - 1))
     return copies
 

@@ -65,7 +65,7 @@ def request_for(
         ResultType(operator.dtype_of(name, case.precision), prod(case.call.shapes[name]))
         for name in (() if is_blind or is_huge(case.call) else wanted or outputs)
     )
-    shapes = case.call.shapes if case.periods else {}
+    shapes = case.call.shapes if case.distinct_items else {}
     tilings = {name: Tiling(shape, case.part.shapes[name]) for name, shape in shapes.items()}
     return Request(
         operator=operator.name,
@@ -80,7 +80,8 @@ def request_for(
         results=results,
         has_zeroed_heap=case.has_zeroed_heap,
         usage=usage,
-        periods=case.periods,
+        distinct_items=case.distinct_items,
+        order=case.order,
         tilings={name: tiling for name, tiling in tilings.items() if tiling.shape != tiling.part},
     )
 

@@ -86,12 +86,12 @@ def explanation(result: Result, finding: Finding) -> Iterator[Line]:
     yield Line(f"  {share} failed like this. {_which_case(finding)}:")
     for name, tensor in finding.case.tensors.items():
         yield Line(_tensor_text(name, tensor))
-    if periods := finding.case.periods:
-        yield Line(f"    Their items repeat along {' and '.join(periods)}, to these sizes:")
+    if distinct_items := finding.case.distinct_items:
+        yield Line(f"    Their items repeat along {' and '.join(distinct_items)}, to these sizes:")
     variables = (f"{name}={value!r}" for name, value in finding.case.variables.items())
     yield Line(f"    {', '.join(variables)}")
     if finding.element:
-        copy = ", there or in a repeat" if periods else ""
+        copy = ", there or in a repeat" if distinct_items else ""
         yield Line(f"  {_element_text(finding.tensor, finding.element)}{copy}", "bold")
     if output := finding.output.strip():
         yield Line(f"  The backend printed:\n{textwrap.indent(output, '    ')}")

@@ -1,6 +1,7 @@
 """The top of a script: its imports, and the helpers that build tensors as the worker does."""
 
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from convspec.backends.layouts import CONTIGUOUS, MARGIN
 from convspec.backends.loading import Description
 from convspec.conformance.worker.memory import FILL_WITH_NAN, M_PERTURB
 from convspec.conformance.worker.protocol import Request
+from convspec.conformance.worker.tiles import item_order
 from convspec.spec.numerics.precision import DType
 
 _STRIDED = """\
@@ -31,8 +33,11 @@ def strided(name, values, strides, offset, margin, *dtype):
     return blocks[name][2]
 """
 _REPEATED = """\
-def repeated(items, shape):
-    return np.pad(items, [(0, full - part) for full, part in zip(shape, items.shape)], "wrap")
+def repeated(items, shape, seed):
+    for axis, length in reversed(list(enumerate(shape))):
+        if length != items.shape[axis]:
+            items = items.take(item_order(length, items.shape[axis], seed), axis)
+    return items
 """
 _POISON = """\
 def poison_heap(sizes):
@@ -80,6 +85,11 @@ def dtype_literal(description: Description, dtype: DType) -> str:
     return f"torch.{dtype.name}" if library_of(description) == "torch" else repr(dtype.name)
 
 
+def source_of(function: Callable[..., object]) -> str:
+    """Of one of ours that a script needs too."""
+    return inspect.getsource(function).replace("  # type: ignore[no-untyped-def]", "")
+
+
 def preamble(
     description: Description, requests: Sequence[Request], dtype: DType, options: ScriptOptions
 ) -> list[str]:
@@ -96,8 +106,8 @@ def preamble(
     lines = [*_imports(library, requests, options), *_backend_import(description), ""]
     lines += [f"def array(values, dtype={dtype_literal(description, dtype)}):"]
     lines += [f"    return {make}", ""]
-    if any(request.periods for request in requests):
-        lines.append(_REPEATED)
+    if any(request.distinct_items for request in requests):
+        lines += [source_of(item_order), _REPEATED]
     layouts = {tensor.layout for request in requests for tensor in request.tensors.values()}
     if options.has_margins or layouts != {CONTIGUOUS}:
         view = _TORCH_VIEW if library == "torch" else _NUMPY_VIEW.format(module=module)

@@ -1,6 +1,5 @@
 """Writes a script that shows a failure with nothing but the backend and its own array library."""
 
-import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
@@ -17,6 +16,7 @@ from convspec.conformance.reproducers.preamble import (
     dtype_literal,
     library_of,
     preamble,
+    source_of,
 )
 from convspec.conformance.worker.memory import block_sizes
 from convspec.conformance.worker.protocol import Request, Tiling
@@ -28,7 +28,6 @@ _LONGEST_REPEATED_LIST = 4
 _LONGEST_SPARSE_LIST = 16
 # A non-zero element takes an index and a value, and a zero a few characters.
 _SPARSE_SHARE = 1 / 4
-_UNTYPED = "  # type: ignore[no-untyped-def]"
 
 
 def write_script(
@@ -44,7 +43,7 @@ def write_script(
     dtype = case.precision.storage
     sources = _sources(case, request)
     lines = preamble(description, [*earlier, request], dtype, options)
-    lines += [inspect.getsource(seeded).replace(_UNTYPED, "")] if sources else []
+    lines += [source_of(seeded)] if sources else []
     for call in earlier:
         lines += _arguments(description, call, dtype, options, {})
         lines += ["with contextlib.suppress(Exception):", *_indented(_call(description, call)), ""]
@@ -118,7 +117,8 @@ def _arguments(
             # Narrowed before it is repeated, as it may fill much of the memory.
             # NumPy itself has no bfloat16, and float32 holds its values exactly.
             name_in_numpy = tensor.dtype.name.replace("bfloat16", "float32")
-            values = f"repeated({values}.astype({name_in_numpy!r}), {tensor.shape})"
+            values = f"{values}.astype({name_in_numpy!r})"
+            values = f"repeated({values}, {tensor.shape}, {request.order})"
         dtype = (
             "" if tensor.dtype == usual_dtype else f", {dtype_literal(description, tensor.dtype)}"
         )
@@ -227,7 +227,9 @@ def _assertion(case: Case, request: Request, failure: Failure) -> list[str]:
         tensor = tensor.removeprefix("d")
         result = f"gradients[{tensor!r}]"
     if failure.element:
-        return _element_assertion(result, failure.element, request.tilings.get(tensor))
+        return _element_assertion(
+            result, failure.element, request.tilings.get(tensor), request.order
+        )
     if failure.kind == "dtype":
         dtype = case.operator.dtype_of(tensor, case.precision).name
         return [f"assert str({result}.dtype).removeprefix('torch.') == {dtype!r}, {result}.dtype"]
@@ -236,18 +238,30 @@ def _assertion(case: Case, request: Request, failure: Failure) -> list[str]:
     return [f"assert tuple({result}.shape) == {case.call.shapes[tensor]}, {result}.shape"]
 
 
-def _element_assertion(result: str, element: Element, tiling: Tiling | None) -> list[str]:
+def _element_assertion(
+    result: str, element: Element, tiling: Tiling | None, order: int
+) -> list[str]:
     indices = (element.index, *element.also)
     observed = " + ".join(f"float({result}{list(index)})" for index in indices)
     check = f"abs(observed - {element.expected!r}) <= {element.bound + element.slack!r}"
     if element.alternatives or np.isinf(element.expected):
         check = f"observed in {(element.expected, *element.alternatives)}"
     if tiling and not element.also:
-        places = zip(element.index, tiling.shape, tiling.part)
-        parts = (f"{at}::{period}" if period < length else str(at) for at, length, period in places)
         return [
-            f"copies = {result}[{', '.join(parts)}]",
+            *_copies_of(result, element.index, tiling, order),
             "for observed in (float(copies.min()), float(copies.max())):",
             f"    assert {check}, observed",
         ]
     return [f"observed = {observed}", f"assert {check}, observed"]
+
+
+def _copies_of(result: str, index: Sequence[int], tiling: Tiling, order: int) -> list[str]:
+    """Lines that gather every copy of one element."""
+    axes = list(zip(index, tiling.shape, tiling.part))
+    subscript = (":" if distinct < length else str(at) for at, length, distinct in axes)
+    lines = [f"copies = {result}[{', '.join(subscript)}]"]
+    tiled = [(at, length, distinct) for at, length, distinct in axes if distinct < length]
+    for axis, (at, length, distinct) in enumerate(tiled):
+        mask = f"item_order({length}, {distinct}, {order}) == {at}"
+        lines.append(f"copies = copies[{':, ' * axis}{mask}]")
+    return lines

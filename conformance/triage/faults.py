@@ -88,7 +88,9 @@ class Fault:
         """Of its own result, in the cases that hold all their items."""
         own = (each for each in self.members if each.failure.tensor == self.failure.tensor)
         return [
-            each.failure.pattern for each in own if each.failure.pattern and not each.case.periods
+            each.failure.pattern
+            for each in own
+            if each.failure.pattern and not each.case.distinct_items
         ]
 
     def may_explain(self, case: Case) -> bool:

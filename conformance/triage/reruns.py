@@ -40,7 +40,7 @@ class Rerunner:
     ) -> tuple[Outcome, list[SortedFailure]]:
         outcome = self.runner.run_if_within_limits(case, timeout, with_gradients)
         lost = [failure.kind for failure in outcome.failures if failure.ends_worker]
-        self.budget.spend(1 + int(work(case.call, bool(case.periods)) / WORK_PER_STEP))
+        self.budget.spend(1 + int(work(case.call, bool(case.distinct_items)) / WORK_PER_STEP))
         self.budget.spend(_RESTART_STEPS * len(lost) + _HANG_STEPS * lost.count("timeout"))
         return outcome, self.sorter.sort(case, outcome)
 

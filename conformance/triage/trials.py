@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import ceil, log
 
 from convspec.conformance.call_tables.table import Layouts
-from convspec.conformance.call_tables.work import SMALL_WORK, work
+from convspec.conformance.call_tables.work import WORK_PER_STEP, work
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.sizing import cost, longest_axis
 from convspec.conformance.judging.failure import Failure
@@ -41,8 +41,7 @@ class Trials:
         precision = self.original.case.precision
         if longest_axis(call) > precision.farthest or not self.rerunner.times.is_quick(call):
             return None
-        is_tiled = work(call, is_tiled=False) > SMALL_WORK
-        recipe = replace(self.template, call=call, layouts=layouts, is_tiled=is_tiled)
+        recipe = _on_call(self.template, call, layouts)
         share = min(_SIZE_FOR_FEWER_SEEDS * cost(self.template.call) / max(cost(call), 1), 1)
         passes = 0
         for _ in range(max(ceil(self.seeds * share), 1)):
@@ -59,6 +58,12 @@ class Trials:
                 return True
             passes += result
         return False if passes else None
+
+
+def _on_call(recipe: Recipe, call: Call, layouts: Layouts) -> Recipe:
+    """Items that a kernel mixes up may be equal in a tiled case, so only a costly one is tiled."""
+    is_tiled = work(call, is_tiled=False) > WORK_PER_STEP
+    return replace(recipe, call=call, layouts=layouts, is_tiled=is_tiled)
 
 
 def trials_for(
@@ -84,8 +89,8 @@ def trials_for(
 
     rates = []
     for recipe in recipes:
-        own = failure_rate([recipe] * _SAMPLES)
-        elsewhere = [replace(recipe, call=each.call, layouts=each.layouts) for each in cheap]
+        own = failure_rate([_on_call(recipe, recipe.call, recipe.layouts)] * _SAMPLES)
+        elsewhere = [_on_call(recipe, each.call, each.layouts) for each in cheap]
         rates.append((own and own * failure_rate(elsewhere), own))
         if rates[-1][0] == 1:
             return Trials(original, rerunner, recipe, 1, may_go_on)

@@ -68,7 +68,7 @@ class Invocation:
         for name in names:
             tensor = self._request.tensors[name]
             values = np.roll(tensor.values, shift) if shift else tensor.values
-            values = repeated(values, tensor.shape)
+            values = repeated(values, tensor.shape, self._request.order)
             if self._request.is_huge:
                 # Margins, and a copy to compare with, would take three times the memory.
                 self._tensors[name] = self._arrays.upload(values)
@@ -181,5 +181,6 @@ class Invocation:
                 )
         arrays = {name: self._arrays.download(value) for name, value in results.items()}
         for name in arrays.keys() & self._request.tilings.keys():
-            arrays[name], self._copies[name] = folded(arrays[name], self._request.tilings[name])
+            tiling = self._request.tilings[name]
+            arrays[name], self._copies[name] = folded(arrays[name], tiling, self._request.order)
         return arrays

@@ -82,8 +82,10 @@ class Request:
     """What the kernel is likely to allocate, so that such blocks can be poisoned beforehand."""
     has_zeroed_heap: bool = False
     usage: Usage | None = None
-    periods: Mapping[str, int] = field(default_factory=dict)
+    distinct_items: Mapping[str, int] = field(default_factory=dict)
     """Of a tiled case's dimensions, for the report."""
+    order: int = 0
+    """The seed of the order in which its items repeat."""
     tilings: Mapping[str, Tiling] = field(default_factory=dict)
     """Of its results, by the name of the output or input that each is shaped like."""
 

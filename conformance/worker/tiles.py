@@ -1,5 +1,8 @@
 """Repeats a tiled case's items to the full size, and folds its results back onto them."""
 
+from collections.abc import Callable
+from functools import lru_cache
+
 import numpy as np
 
 from convspec.conformance.worker.protocol import Copies, Tiling
@@ -11,14 +14,26 @@ from convspec.spec.numerics.shapes import Shape
 _BLOCK = 2**18
 
 
-def repeated(values: Array, shape: Shape) -> Array:
+def item_order(length, distinct, seed):  # type: ignore[no-untyped-def]
+    # Which item is at each place. Neighbours always differ, and the first few are in order.
+    steps = np.random.RandomState([seed, length]).randint(1, distinct, length)
+    steps[:distinct] = 1
+    return (steps.cumsum() - 1) % distinct
+
+
+cached_item_order: Callable[[int, int, int], Array] = lru_cache(maxsize=8)(item_order)
+"""Reproducers copy the plain function, so it has no annotations. Reports store only its seed, so it
+draws from RandomState, whose numbers NumPy promises never to change."""
+
+
+def repeated(values: Array, shape: Shape, order: int) -> Array:
     for axis in reversed(range(len(shape))):
         if values.shape[axis] != shape[axis]:
-            values = values.take(np.arange(shape[axis]) % values.shape[axis], axis)
+            values = values.take(cached_item_order(shape[axis], values.shape[axis], order), axis)
     return values
 
 
-def folded(result: Array, tiling: Tiling) -> tuple[Array, Copies]:
+def folded(result: Array, tiling: Tiling, order: int) -> tuple[Array, Copies]:
     """The first copy of each item, and how far the others spread."""
     if result.shape != tiling.shape:
         nothing = np.zeros(0, result.dtype)
@@ -26,30 +41,29 @@ def folded(result: Array, tiling: Tiling) -> tuple[Array, Copies]:
     first = result[tuple(map(slice, tiling.part))].copy()
     lowest = highest = result
     with np.errstate(all="ignore"):
-        for axis, period in enumerate(tiling.part):
-            if period != tiling.shape[axis]:
-                lowest, highest = _extremes(lowest, highest, axis, period)
+        for axis, (length, distinct) in enumerate(zip(*tiling)):
+            if distinct != length:
+                items = cached_item_order(length, distinct, order)
+                lowest, highest = _extremes(lowest, highest, axis, items)
     return first, Copies(result.shape, lowest, highest)
 
 
-def _extremes(lowest: Array, highest: Array, axis: int, period: int) -> tuple[Array, Array]:
-    """Among the copies along one axis. NaN wins over any number."""
+def _extremes(lowest: Array, highest: Array, axis: int, items: Array) -> tuple[Array, Array]:
+    """Among the copies along one axis, whose order is `items`. NaN wins over any number."""
     is_same = lowest is highest
     lowest = np.moveaxis(lowest, axis, 0)
     highest = np.moveaxis(highest, axis, 0)
     wide = np.float32 if lowest.itemsize == 2 else lowest.dtype
-    low = lowest[:period].astype(wide)
-    high = highest[:period].astype(wide)
-    step = period * max(_BLOCK // max(low.size, 1), 1)
-    whole = len(lowest) // period * period
-    starts = [*range(period, whole, step), whole]
-    for start, stop in zip(starts, [*starts[1:], len(lowest)]):
-        items = min(period, stop - start)
-        if not items or not low.size:
-            continue
-        shape = (-1, items, *low.shape[1:])
-        lows = lowest[start:stop].astype(wide, copy=False).reshape(shape)
-        highs = lows if is_same else highest[start:stop].astype(wide, copy=False).reshape(shape)
-        np.minimum(low[:items], lows.min(axis=0), out=low[:items])
-        np.maximum(high[:items], highs.max(axis=0), out=high[:items])
+    distinct = items.max() + 1
+    low = lowest[:distinct].astype(wide)
+    high = highest[:distinct].astype(wide)
+    step = max(_BLOCK // max(lowest[0].size, 1), 1)
+    for item in range(distinct):
+        places = np.flatnonzero(items == item)
+        for start in range(1, len(places), step):
+            block = places[start : start + step]
+            lows = lowest[block].astype(wide, copy=False)
+            highs = lows if is_same else highest[block].astype(wide, copy=False)
+            low[item] = np.minimum(low[item], lows.min(axis=0))
+            high[item] = np.maximum(high[item], highs.max(axis=0))
     return np.moveaxis(low, 0, axis), np.moveaxis(high, 0, axis)
