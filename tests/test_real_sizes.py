@@ -152,7 +152,7 @@ def test_a_kernel_that_rereads_the_first_chunk_of_a_batch_is_caught(backend):
             return right.max_pool2d(x, kernel_size=kernel_size)
     """)
     (finding,) = check(path, dtypes="float32").results[0].findings
-    assert "N > 6" in finding.when and finding.reproduced
+    assert finding.when == "N > 6 and C >= 16 and prod(L) >= 256" and finding.reproduced
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS)

@@ -57,6 +57,9 @@ _MOST_TESTS = 4
 # this share may fail, as there may be a second fault.
 _MOST_PASSING = 0.13
 _MOST_FAILING = 0.5
+# A fault is said to need nothing only if this share of the calls says something. The rest may be
+# the very ones that pass, with a result that is all zero.
+_LEAST_TELLING = 0.6
 # A condition that is only necessary needs so many failures among the calls inside. Outside each
 # clause, as many calls are run as would bring so many failures at that rate.
 _FEWEST_FAILING = 3
@@ -207,8 +210,10 @@ class _Search:
         return observed, fails
 
     def _passes_a_test(self, clauses: Sequence[Clause], pool: CallTable, prices: Prices) -> bool:
-        calls = at_random(pool, clauses, _TESTED_INSIDE, _TESTED_OUTSIDE, self._rng)
-        calls, fails = self._observe(calls[self._rng.permutation(len(calls))])
+        drawn = at_random(pool, clauses, _TESTED_INSIDE, _TESTED_OUTSIDE, self._rng)
+        calls, fails = self._observe(drawn[self._rng.permutation(len(drawn))])
+        if not clauses and len(calls) < _LEAST_TELLING * len(drawn):
+            return False
         truth = Clauses(clauses).truth(calls)
         is_inside = truth.all(axis=0)
         if not is_inside.any() or 1 - fails[is_inside].mean() > _MOST_PASSING:

@@ -10,6 +10,9 @@ that it meets too, at the price of its work.
    its price.
 3. The best are then picked greedily, first a few small ones and then a few large ones.
 
+A case that is cheap has few large sizes at once, so each round also has one of the spec's own
+workloads, as nearly whole as can be afforded.
+
 What a case adds falls from round to round, so a run that is cut short has had the broadest.
 """
 
@@ -25,7 +28,7 @@ from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.random_data import PositionStyle, ValueStyle
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.generation.layer_conditions import Conditions, conditions_of
-from convspec.conformance.generation.layers import realistic_layers
+from convspec.conformance.generation.layers import affordable_workloads, realistic_layers
 from convspec.conformance.generation.outline import with_usage
 from convspec.spec.numerics.precision import Array
 
@@ -37,6 +40,8 @@ _LARGE_PER_ROUND = 15
 # about two hundred megabytes.
 _WORK_PER_ROUND = 5_000_000
 _MOST_WORK = 2_000_000
+# Enough for one image through most layers of a ResNet-50.
+_MOST_WORK_OF_A_WORKLOAD = 3_000_000
 _MEAN_WORK = _WORK_PER_ROUND / _LARGE_PER_ROUND
 # Climbers of each of the two sizes, changes that are tried on each at once, and steps in a round.
 _CLIMBERS = 96
@@ -66,8 +71,10 @@ def combination_recipes(domain: Domain, rng: Random, with_large: bool) -> Iterat
     reserves = _affordable(layers, generator)
     cover = _Cover(conditions_of(layers, reserves, generator))
     climbers = _newcomers(reserves, generator)
+    workloads = affordable_workloads(domain, _MOST_WORK_OF_A_WORKLOAD * with_large)
+    workloads = workloads[generator.permutation(len(workloads))]
     work_left = 0.0
-    for _ in range(_ROUNDS):
+    for round_ in range(_ROUNDS):
         candidates = _newcomers(reserves, generator)
         for _ in range(_STEPS):
             climbers, runners_up = _climbed(climbers, candidates[: len(climbers)], cover, generator)
@@ -77,7 +84,9 @@ def combination_recipes(domain: Domain, rng: Random, with_large: bool) -> Iterat
             sum([climbers[::2]] * _LAYOUT_DRAWS, candidates[:0]), generator
         )
         work_left += _WORK_PER_ROUND * with_large
-        picks = cover.pick(candidates, work_left)
+        workload = workloads[round_ : round_ + 1]
+        cover.add(workload)
+        picks = cover.pick(candidates, work_left - tiled_work_of(workload).sum()) + workload
         for row, work in enumerate(tiled_work_of(picks).tolist()):
             call, layouts = picks.call(row)
             is_large = work > SMALL_WORK
@@ -166,6 +175,9 @@ class _Cover:
             gains -= meets[newly_met].sum(axis=0, dtype=np.uint16)
             is_unmet &= ~newly_met
             work_left -= work[rows[-1]] * (work[rows[-1]] > SMALL_WORK)
-        picks = np.array(rows, int)
-        self._unmet = self._unmet[~self._meets(truth[:, picks]).any(axis=1)]
-        return candidates[picks]
+        picks = candidates[np.array(rows, int)]
+        self.add(picks)
+        return picks
+
+    def add(self, cases: CallTable) -> None:
+        self._unmet = self._unmet[~self._meets(self._clauses.truth(cases)).any(axis=1)]

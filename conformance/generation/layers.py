@@ -12,7 +12,7 @@ import numpy as np
 from convspec.backends.layouts import LAYOUTS
 from convspec.conformance.call_tables.mutation import mutated
 from convspec.conformance.call_tables.table import CallTable
-from convspec.conformance.call_tables.work import elements_of
+from convspec.conformance.call_tables.work import elements_of, tiled_work_of
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.solver import solve
 from convspec.conformance.cases.targets import Target, Targets
@@ -70,6 +70,20 @@ def realistic_layers(domain: Domain, rng: np.random.Generator) -> CallTable:
     rows = rng.random(_LAYERS) < _CHANNELS_LAST_SHARE
     columns = layers.columns.of_layout.values()
     return layers.with_cells(rows, columns, LAYOUTS.index("channels_last")).with_real_layouts()
+
+
+def affordable_workloads(domain: Domain, most_work: float) -> CallTable:
+    """Each as nearly whole as that work allows. The batch gives way first, and then the maps."""
+    layers = CallTable.of(domain, ((call, {}) for call in _starting_calls(domain)))
+    for role in ("batch", "size"):
+        while True:
+            halves = (layers.integers + 1) // 2
+            smaller = layers.with_integers(_has_role(layers, role), halves)
+            is_taken = (tiled_work_of(layers) > most_work) & _is_realistic(smaller)
+            if (smaller.cells == layers.cells)[is_taken].all():
+                break
+            layers = layers.replaced(smaller, is_taken)
+    return layers[tiled_work_of(layers) <= most_work]
 
 
 @lru_cache(maxsize=256)

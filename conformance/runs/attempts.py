@@ -8,6 +8,7 @@ from typing import NamedTuple
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.cases.sizing import ORDINARY_COST, cost
 from convspec.conformance.judging.outcome import TOO_SLOW, Outcome
 from convspec.conformance.judging.pacing import CallTimes, is_cliff
 from convspec.conformance.known.entries import KnownFailure
@@ -68,7 +69,8 @@ class Attempts:
         elif any("timeout" in known.entry.kind for known in entries):
             # Nor is the first one given the extra time that compiling gets.
             timeout = runner.worker.timeout
-        run = runner.run_if_within_limits if recipe.is_tiled else runner.run
+        is_large = recipe.is_tiled or cost(case.call) > ORDINARY_COST.budget
+        run = runner.run_if_within_limits if is_large else runner.run
         outcome = run(case, timeout, with_gradients)
         if outcome.has_failure("timeout") and case.is_judged and not is_hang_expected:
             outcome = self._unless_only_slow(recipe, case.precision, outcome)

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from convspec.conformance.cases.case import Case
+from convspec.conformance.cases.random_data import ValueStyle
 from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.cases.sharp_data import sharp_densities
 from convspec.conformance.cases.sizing import cost, longest_axis
 from convspec.conformance.judging.errors import MOST_UNJUDGED, unjudged_share
 from convspec.conformance.judging.outcome import Outcome
@@ -117,9 +119,7 @@ def _fits(fault: Fault, precision: Precision, run: RunForAdvice) -> bool:
     if POSITIONS in precision.low:
         # A rounded position may pick another pixel, which is a whole number's difference too.
         return is_judged
-    controls = _short_recipes(fault)
-    # With no case to try, the wider bound is the only evidence.
-    return not _loses_terms(fault, controls, run) if controls else is_judged
+    return not _loses_terms(fault, run)
 
 
 def _farthest_position(case: Case) -> float:
@@ -129,17 +129,22 @@ def _farthest_position(case: Case) -> float:
     return max([1, *drawn]) * longest_axis(case.call)
 
 
-def _short_recipes(fault: Fault) -> list[Recipe]:
-    smallest = Recipe(fault.case.call, layouts=fault.case.layouts)
+def _controls(fault: Fault) -> Iterator[Case]:
+    """Its failing calls, on -1, 0 and 1. Long sums are thinned out until they are exact too."""
+    case = fault.case
+    smallest = Recipe(case.call, layouts=case.layouts, is_tiled=bool(case.distinct_items))
     recipes = [smallest, *(member.recipe for member in fault.members)]
-    return [recipe for recipe in recipes if cost(recipe.call) <= _SHORT_ENOUGH]
+    short = [recipe for recipe in recipes if cost(recipe.call) <= _SHORT_ENOUGH]
+    for seed, recipe in zip(range(_CONTROLS), cycle(short or [smallest])):
+        _, is_thinned_to_signs = sharp_densities(recipe.call, case.precision)
+        values: ValueStyle = "sharp" if is_thinned_to_signs and not short else "signs"
+        yield replace(recipe, values=values, positions="lattice", seed=seed).build(case.precision)
 
 
-def _loses_terms(fault: Fault, recipes: Sequence[Recipe], run: RunForAdvice) -> bool:
+def _loses_terms(fault: Fault, run: RunForAdvice) -> bool:
     """A lost term fits a wide bound too. But on -1, 0 and 1, no rounding errs by a whole number."""
-    for seed, recipe in zip(range(_CONTROLS), cycle(recipes)):
-        control = replace(recipe, values="signs", positions="lattice", seed=seed)
-        outcome = run(control.build(fault.case.precision))
+    for control in _controls(fault):
+        outcome = run(control)
         if outcome is None:
             return True
         if any(failure.signature == fault.failure.signature for failure in outcome.failures):

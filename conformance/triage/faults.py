@@ -93,6 +93,11 @@ class Fault:
             if each.failure.pattern and not each.case.distinct_items
         ]
 
+    @property
+    def also_wrong(self) -> set[str | None]:
+        """The gradients that were wrong along with its output."""
+        return {failure.tensor for each in self.members for failure in each.also_wrong}
+
     def may_explain(self, case: Case) -> bool:
         conditions = [each.condition for each in self.diagnoses] or [""]
         return any(not text or holds_for(text, case) for text in conditions)

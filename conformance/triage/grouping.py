@@ -120,7 +120,7 @@ class FailureLog:
         """Makes faults of the failures. Each kind gets a first look before any gets a second."""
         may_go_on = rerunner.budget.part(_STEPS)
         while self._unexplained:
-            for key in list(self._unexplained):
+            for key in sorted(self._unexplained, key=self._counts.__getitem__, reverse=True):
                 faults = self._faults.setdefault(key, [])
                 if not faults and self._joins_another_result(key):
                     continue
@@ -133,7 +133,11 @@ class FailureLog:
             faults[:] = _with_vague_ones_merged(faults)
 
     def _joins_another_result(self, key: _Key) -> bool:
-        """One fault often spoils several results. They then fail in much the same cases."""
+        """One fault often spoils several results. They then fail in much the same cases.
+
+        A gradient that is wrong along with an output is filed with it, and so shows here only in
+        the few cases whose data hid the output's error.
+        """
         if not isinstance(key, _Kind):
             return False
         occurrences = self._unexplained[key]
@@ -145,7 +149,10 @@ class FailureLog:
                 theirs = {each.case.digest for each in fault.members if not each.is_trial}
                 shared = len(digests & theirs)
                 is_alike = shared >= _SHARED * len(digests) and shared >= _COVERED * len(theirs)
-                if is_alike and all(fault.may_explain(each.case) for each in occurrences):
+                is_named = fault.is_explained and key.tensor in fault.also_wrong
+                if (is_alike or is_named) and all(
+                    fault.may_explain(each.case) for each in occurrences
+                ):
                     joined = fault.with_members(occurrences)
                     faults[number] = replace(joined, count=joined.count - shared)
                     self._counts[other] += len(occurrences) - shared

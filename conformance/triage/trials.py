@@ -8,6 +8,7 @@ from convspec.conformance.call_tables.table import Layouts
 from convspec.conformance.call_tables.work import WORK_PER_STEP, work
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.sizing import cost, longest_axis
+from convspec.conformance.cases.tiling import distinct_items_for
 from convspec.conformance.judging.failure import Failure
 from convspec.conformance.triage.budget import MayGoOn
 from convspec.conformance.triage.faults import Occurrence
@@ -23,6 +24,8 @@ _MISS_RATE = 0.03
 # A fault that depends on the data has more chances in a larger call. From this many times the
 # smallest one's size on, a call gets fewer seeds in proportion.
 _SIZE_FOR_FEWER_SEEDS = 8
+# Two items that a kernel mixes up are equal in a third of tiled cases, and so in 1% of so many.
+_SEEDS_IF_TILING_HIDES = 4
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Trials:
     """Its styles of data, and its ways of calling, are kept."""
     seeds: int
     """So many have to pass before a call like the template is taken to."""
+    seeds_if_tiled: int
     may_go_on: MayGoOn
     failures: list[Occurrence] = field(default_factory=list)
     count: int = 0
@@ -44,7 +48,8 @@ class Trials:
         recipe = _on_call(self.template, call, layouts)
         share = min(_SIZE_FOR_FEWER_SEEDS * cost(self.template.call) / max(cost(call), 1), 1)
         passes = 0
-        for _ in range(max(ceil(self.seeds * share), 1)):
+        fewest = self.seeds_if_tiled if recipe.is_tiled else 1
+        for _ in range(max(ceil(self.seeds * share), fewest)):
             if not self.may_go_on():
                 return None
             self.count += 1
@@ -87,15 +92,21 @@ def trials_for(
         failures = [rerunner.same_failure(original, case) for case in cases if may_go_on()]
         return sum(map(bool, failures)) / len(recipes) if recipes else 1
 
+    def trials_with(recipe: Recipe, seeds: int) -> Trials:
+        tiled = [replace(recipe, is_tiled=True)] * 2 * _SAMPLES
+        tiling_hides_it = bool(distinct_items_for(recipe.call)) and failure_rate(tiled) < 1
+        seeds_if_tiled = _SEEDS_IF_TILING_HIDES if tiling_hides_it else 1
+        return Trials(original, rerunner, recipe, seeds, seeds_if_tiled, may_go_on)
+
     rates = []
     for recipe in recipes:
         own = failure_rate([_on_call(recipe, recipe.call, recipe.layouts)] * _SAMPLES)
         elsewhere = [_on_call(recipe, each.call, each.layouts) for each in cheap]
         rates.append((own and own * failure_rate(elsewhere), own))
         if rates[-1][0] == 1:
-            return Trials(original, rerunner, recipe, 1, may_go_on)
+            return trials_with(recipe, seeds=1)
     _, rate = max(rates)
     if not rate:
         return None
     seeds = 2 if rate == 1 else min(ceil(log(_MISS_RATE) / log(1 - rate)), 2 * _SAMPLES)
-    return Trials(original, rerunner, recipes[rates.index(max(rates))], seeds, may_go_on)
+    return trials_with(recipes[rates.index(max(rates))], seeds)

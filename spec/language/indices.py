@@ -19,7 +19,7 @@ from convspec.spec.numerics.real import (
     plus,
     uncertainty,
 )
-from convspec.spec.numerics.shapes import Lengths
+from convspec.spec.numerics.shapes import Lengths, shape_of
 
 # Past this error in pixels, the taps that a kernel reads are anyone's guess.
 _LARGEST_POSITION_ERROR = 0.125
@@ -72,6 +72,7 @@ class IndexAxes:
         stop = first if stop is None else stop
         lengths = arithmetic.to_integers(nominal(stop) - nominal(start))
         steps = self.new_index(max(int(np.max(lengths, initial=0)), 1))
+        check_size(shape_of(lengths, steps))
         index = arithmetic.to_integers(nominal(start)) + steps
         uncertain = plus(uncertainty(start), uncertainty(stop))
         masks.append(arithmetic.truth(steps < lengths, uncertain))
