@@ -124,3 +124,18 @@ def test_another_convention_is_named_only_if_it_matches(backend, source, hint):
     hints = [text for finding in findings_of(backend, source, cases=30) for text in finding.hints]
     matching = [text for text in hints if "matches what the spec gives" in text]
     assert hint in matching[0] if hint else not matching
+
+
+def test_a_gradient_that_is_sometimes_wrong_alone_joins_its_output(backend):
+    # On sparse data the lost channel may add nothing to y, while dx still lacks it.
+    path = backend("""
+        ARRAYS = "torch"
+        DTYPES = ["float32"]
+        import torch
+        def conv1d(x, w):
+            if x.shape[1] > 4:
+                x, w = x[:, :-1], w[:, :-1]
+            return torch.conv1d(x, w)
+    """)
+    (finding,) = check(path).results[0].findings
+    assert finding.when == "C > 4"

@@ -106,6 +106,19 @@ def test_a_wrong_kernel_gets_no_advice(backend, dtype, body):
     assert report.exit_code == 1 and not advice(report)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_term_that_is_lost_only_in_large_calls_gets_no_advice(backend, dtype):
+    path = backend(f"""
+        DTYPES = [{dtype!r}]
+        def conv1d(x, w):
+            if x.shape[1] >= 256 and x.shape[2] >= 64:
+                x, w = x[:, :-1], w[:, :-1]
+            return right.conv1d(x, w)
+    """)
+    report = check(path, cases=200)
+    assert report.exit_code == 1 and not advice(report)
+
+
 @pytest.mark.parametrize(
     ("part", "body"),
     [

@@ -14,6 +14,7 @@ import convspec.backends.numpy as right
 from convspec import check, read_report, replay
 from convspec.conformance.call_tables.mutation import mutated
 from convspec.conformance.call_tables.table import CallTable
+from convspec.conformance.cases.conditions import holds_in
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
 from convspec.conformance.cases.sizing import tiny_call
@@ -25,7 +26,7 @@ from convspec.conformance.judging.failure import Failure
 from convspec.conformance.runs import lookahead
 from convspec.conformance.worker.protocol import Tiling
 from convspec.conformance.worker.tiles import folded, item_order, repeated
-from convspec.spec.errors import ArgumentError
+from convspec.spec.errors import ArgumentError, ConvspecError
 from convspec.spec.model.catalog import built_in, operator_named
 from convspec.spec.numerics.precision import PRECISIONS
 
@@ -45,6 +46,26 @@ def test_a_default_run_meets_the_conditions_of_real_layers():
     # Of 200 each. Release 0.1 left about 45 and 85.
     unmet = unmet_conditions("conv2d", range(1, 2), "float32")
     assert len(unmet[3]) <= 8 and len(unmet[4]) <= 20
+
+
+def test_each_workload_is_run_with_its_own_channels_and_kernel():
+    calls = [recipe.call.values for recipe in default_recipes("conv2d")]
+    operator = operator_named("conv2d")
+    for workload in operator.workloads:
+        whole = operator.call(workload.values, workload.given).values
+        names = ("C", "O", "K", "stride", "padding", "dilation", "groups")
+        alike = [each for each in calls if all(each[name] == whole[name] for name in names)]
+        assert any(2 * min(each["L"]) >= min(whole["L"]) for each in alike), workload.about
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["N * prod(M) > 4096 and O % 64 == 0", "N * prod(L) > 4096 and C % 64 == 0"],
+)
+def test_a_long_product_comes_with_a_wide_size(condition):
+    assert any(
+        holds_in(condition, r.call.operator, r.call.values) for r in default_recipes("conv2d")
+    )
 
 
 @pytest.mark.parametrize("op", built_in())
@@ -247,6 +268,27 @@ def test_a_large_case_past_the_limits_of_the_spec_is_left_out(backend, monkeypat
     path = backend("def conv1d(x, w): return right.conv1d(x, w)")
     (result,) = check(path, cases=90).results
     assert result.status == "pass" and "too large for the spec" in result.stopped
+
+
+RUNNING_SUM = """
+name: running_sum
+about: Adds up each element and those before it.
+rank: 1
+dimensions: {L: {about: size, per_axis: true}}
+inputs: {x: {shape: "*L"}}
+outputs: {y: {shape: "*L"}}
+indices: {i: L}
+forward: |
+  for j in range(0, i[0] + 1):
+    y[*i] += x[j]
+"""
+
+
+def test_a_loop_that_grows_with_its_index_is_refused_before_it_fills_the_memory(tmp_path):
+    (tmp_path / "running_sum.yaml").write_text(RUNNING_SUM)
+    operator = operator_named("running_sum", tmp_path / "running_sum.yaml")
+    with pytest.raises(ConvspecError, match="the limit is 100,000,000"):
+        _ = Recipe(operator.call({"L": 65_600})).build(FLOAT32).outputs
 
 
 def test_looking_ahead_changes_no_case_and_no_expected_value(monkeypatch):

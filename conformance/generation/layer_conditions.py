@@ -64,6 +64,10 @@ _PLAIN_RELATION = 0.45
 _PAIR_WEIGHT = 40
 _TYPICAL_SHARE = 0.2
 _LIMIT_WEIGHT = 100
+# Several waves of thread blocks, a matrix product's usual tile, and what such a pair counts as.
+_LONG_PRODUCTS = (2**12, 2**14)
+_WIDE_TILE = 64
+_LONG_AND_WIDE_WEIGHT = 30
 
 
 class Conditions(NamedTuple):
@@ -86,7 +90,8 @@ def conditions_of(layers: CallTable, cheap: CallTable, rng: np.random.Generator)
     truth = classes.clauses.truth(layers + cheap)
     rarity = 1 - truth[:, len(layers) :].mean(axis=1, dtype=np.float32)
     truth = truth[:, : len(layers)]
-    listed = np.array(list(_listed(classes.clauses, truth.mean(axis=1))), int).reshape(-1, 2)
+    pairs = [*_listed(classes.clauses, truth.mean(axis=1)), *_long_and_wide(classes.clauses, truth)]
+    listed = np.array(pairs, int).reshape(-1, 2)
     rows = np.concatenate([_drawn(classes, truth, rarity, rng), np.tile(listed, 2)])
     is_relation = np.array([each.subject.kind == "relation" for each in classes.clauses.clauses])
     fewest_uses = np.where(is_relation, _FEWEST_USES_OF_A_RELATION, _FEWEST_USES)
@@ -136,6 +141,24 @@ def _listed(clauses: Clauses, shares: Array) -> Iterator[tuple[int, int]]:
             yield from [(number, number)] * _LIMIT_WEIGHT
     for pair in (*product(choices, common), *combinations(common, 2)):
         yield from [pair] * ceil(_PAIR_WEIGHT * min(shares[pair[1]], _TYPICAL_SHARE))
+
+
+def _long_and_wide(clauses: Clauses, truth: Array) -> Iterator[tuple[int, int]]:
+    """Every long product with every other size at a whole tile, where some layer has both.
+
+    Kernels tile two such axes at once, as a matrix product does. That is costly, and so the drawn
+    conditions alone would be met with one of the two kept short.
+    """
+    long = []
+    wide = []
+    for number, (subject, relation, limit, _) in enumerate(clauses.clauses):
+        if subject.kind == "product" and relation == ">" and limit in _LONG_PRODUCTS:
+            long.append((number, subject.names))
+        elif subject.kind == "size" and (relation, limit) == ("multiple of", _WIDE_TILE):
+            wide.append((number, subject.names))
+    for (a, factors), (b, names) in product(long, wide):
+        if factors.isdisjoint(names) and (truth[a] & truth[b]).any():
+            yield from [(a, b)] * _LONG_AND_WIDE_WEIGHT
 
 
 @lru_cache(maxsize=64)
