@@ -21,10 +21,10 @@ from convspec.conformance.cases.sizing import tiny_call
 from convspec.conformance.cases.tiling import tileable_dimensions
 from convspec.conformance.generation.plan import planned
 from convspec.conformance.generation.random_cases import ordinary_recipe
-from convspec.conformance.judging.comparison import compare_tensor
+from convspec.conformance.judging.comparison import compare_tensor, worst_copies
 from convspec.conformance.judging.failure import Failure
 from convspec.conformance.runs import lookahead
-from convspec.conformance.worker.protocol import Tiling
+from convspec.conformance.worker.protocol import Copies, Tiling
 from convspec.conformance.worker.tiles import folded, item_order, repeated
 from convspec.spec.errors import ArgumentError, ConvspecError
 from convspec.spec.model.catalog import built_in, operator_named
@@ -156,6 +156,15 @@ def test_any_one_wrong_copy_shows(dtype, wrong):
         differs = (copies.lowest != items) | (copies.highest != items)
         item = [item_order(8, 3, 1)[place[0]], item_order(13, 5, 1)[place[1]], place[2]]
         assert np.argwhere(differs).tolist() == [item]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_in_a_copy_is_wrong_and_raises_no_warning():
+    case = Recipe(tiny_call(operator_named("conv1d"), {})).build(FLOAT32)
+    expected = case.outputs["y"]
+    first = expected.value.astype(np.float32)
+    nans = np.full(first.shape, 0x7F800001, np.uint32).view(np.float32)
+    assert np.isnan(worst_copies(expected, first, Copies(first.shape, nans, nans))).all()
 
 
 def test_items_at_any_distance_differ_in_most_tiled_cases():

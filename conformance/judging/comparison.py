@@ -61,6 +61,7 @@ def wrong_shape(name: str, observed: Shape, expected: Shape) -> Failure:
     return Failure("shape", name, f"{name} has shape {observed}, but should have {expected}")
 
 
+@np.errstate(invalid="ignore")  # Casting a signalling NaN warns.
 def worst_copies(expected: Expected, first: Array, copies: Copies) -> Array:
     """Of each element of a tiled result: the first copy, unless another one is out of bounds.
 
