@@ -17,12 +17,14 @@ from convspec.conformance.call_tables.table import CallTable
 from convspec.conformance.cases.conditions import holds_in
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.cases.sizing import tiny_call
+from convspec.conformance.cases.sizing import cost, tiny_call
 from convspec.conformance.cases.tiling import tileable_dimensions
 from convspec.conformance.generation.plan import planned
 from convspec.conformance.generation.random_cases import ordinary_recipe
 from convspec.conformance.judging.comparison import compare_tensor, worst_copies
 from convspec.conformance.judging.failure import Failure
+from convspec.conformance.judging.outcome import TOO_SLOW, Outcome
+from convspec.conformance.judging.pacing import CallTimes
 from convspec.conformance.runs import lookahead
 from convspec.conformance.worker.protocol import Copies, Tiling
 from convspec.conformance.worker.tiles import folded, item_order, repeated
@@ -277,6 +279,27 @@ def test_a_large_case_past_the_limits_of_the_spec_is_left_out(backend, monkeypat
     path = backend("def conv1d(x, w): return right.conv1d(x, w)")
     (result,) = check(path, cases=90).results
     assert result.status == "pass" and "too large for the spec" in result.stopped
+
+
+def test_a_slow_backend_is_not_timed_again_for_every_large_case():
+    operator = operator_named("conv1d")
+    times = CallTimes(Domain.whole(operator), timeout=30)
+    probed = []
+
+    def probe(call, timeout):
+        probed.append(call)
+        outcome = Outcome(compared={"y": None}, seconds=cost(call) / 10_000)
+        times.note(call, outcome)
+        return outcome
+
+    for length in (1, 2, 500, 1000):
+        probe(operator.call({"N": 1, "C": 1, "O": 1, "L": length, "K": 1}), 1)
+    large = operator.call({"N": 8, "C": 64, "O": 64, "L": 1024, "K": 3})
+    counts = []
+    for _ in range(20):
+        assert times.obstacle(large, 0.1, probe) == TOO_SLOW
+        counts.append(len(probed))
+    assert counts[0] > 4 and counts[-1] == counts[2]
 
 
 RUNNING_SUM = """

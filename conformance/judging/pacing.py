@@ -37,6 +37,9 @@ _STEP = 4
 _CLIFF_STEP = 2
 # Halving a size does not quite halve the cost if the size is odd.
 _STEP_TOLERANCE = 0.75
+# A run has over a hundred large cases. Once this share of the time has gone into timing those that
+# were too slow, the rest are put off by the mean rate alone.
+_MOST_IN_VAIN = 0.1
 # Time may grow with the square of the size. Anything steeper is a cliff.
 _STEEPEST = 2
 # A call that takes this many times what was predicted, and a second more, is over a cliff.
@@ -133,6 +136,8 @@ class CallTimes:
         self._longest: dict[Component, int] = {}
         """Both among the calls that have returned."""
         self.spent = 0.0
+        self._spent_in_vain = 0.0
+        """On smaller versions of cases that then proved too slow."""
 
     def note(self, call: Call, outcome: Outcome) -> None:
         self.spent += outcome.seconds
@@ -182,7 +187,8 @@ class CallTimes:
     def obstacle(self, call: Call, seconds: float, probe: Probe) -> str | None:
         """Why the call would not finish within that time, if earlier or smaller ones say so."""
         # The rate of small calls says little of a large one, which mostly runs more efficiently.
-        if cost(call) <= _LARGE and self._typical_seconds(call) > seconds:
+        goes_by_rate = cost(call) <= _LARGE or self._spent_in_vain > _MOST_IN_VAIN * self.spent
+        if goes_by_rate and self._typical_seconds(call) > seconds:
             return TOO_SLOW
         if self._is_safe(call):
             return None
@@ -201,6 +207,7 @@ class CallTimes:
             if outcome.declined is None:
                 timed.append(_Timed(cost(smaller), outcome.seconds))
             if timed and _extrapolated(timed, cost(call), overhead) - overhead > seconds:
+                self._spent_in_vain += sum(each.seconds for each in timed)
                 return TOO_SLOW
         return None
 
