@@ -69,7 +69,7 @@ class Attempts:
         elif any("timeout" in known.entry.kind for known in entries):
             # Nor is the first one given the extra time that compiling gets.
             timeout = runner.worker.timeout
-        is_large = recipe.is_tiled or cost(case.call) > ORDINARY_COST.budget
+        is_large = case.is_judged and (recipe.is_tiled or cost(case.call) > ORDINARY_COST.budget)
         run = runner.run_if_within_limits if is_large else runner.run
         outcome = run(case, timeout, with_gradients)
         if outcome.has_failure("timeout") and case.is_judged and not is_hang_expected:
