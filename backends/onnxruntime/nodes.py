@@ -24,6 +24,8 @@ _OLDER_OPSETS = {"RoiAlign": 21, "MaxRoiPool": 21}
 """ONNX Runtime has no kernel for their version 22, which only adds bfloat16."""
 _CPU = "CPUExecutionProvider"
 _providers = [_CPU]
+# By default it rounds float32 operands to TF32.
+_PROVIDER_OPTIONS = {"CUDAExecutionProvider": {"use_tf32": "0"}}
 
 
 def use_provider(name: str) -> None:
@@ -69,7 +71,11 @@ def _session(
     )
     try:
         return runtime.InferenceSession(
-            model.SerializeToString(), options, _providers, enable_fallback=False
+            model.SerializeToString(),
+            options,
+            _providers,
+            [_PROVIDER_OPTIONS.get(name, {}) for name in _providers],
+            enable_fallback=False,
         )
     except Exception as error:
         if "NOT_IMPLEMENTED" in str(error) or "fallback to CPU EP" in str(error):

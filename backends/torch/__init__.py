@@ -29,9 +29,11 @@ LOW_PRECISION = {
 
 
 def ON_DTYPE(dtype: str) -> None:
-    precision = "tf32" if dtype == "tf32" else "ieee"
-    torch.backends.cuda.matmul.fp32_precision = precision
-    torch.backends.cudnn.conv.fp32_precision = precision
+    matmul = torch.backends.cuda.matmul
+    # Setting `fp32_precision` instead would make these raise for any other code that reads them.
+    matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = dtype == "tf32"
+    matmul.allow_fp16_reduced_precision_reduction = False
+    matmul.allow_bf16_reduced_precision_reduction = False
 
 
 def _per_axis(value: int | Sizes, x: Tensor) -> Sizes:
