@@ -1,45 +1,43 @@
-"""Every kernel instantiation goes through NVRTC, which needs no driver."""
+"""Every kernel instantiation goes through CuPy's own call of NVRTC, which needs no driver."""
 
+import io
 import re
-from pathlib import Path
 
 import pytest
-from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
+from cupy.cuda import compiler, nvrtc
 
 from convspec.backends.cupy.gpu import OPTIONS
-from convspec.backends.cupy.sources import FOLDER, read_kernels, read_source
+from convspec.backends.cupy.planning.sources import FOLDER, read_kernels, read_source
 
 
-def compile_with_nvrtc(source, expressions, architecture):
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
-    for expression in expressions:
-        nvrtc.nvrtcAddNameExpression(program, expression.encode())
-    # CuPy adds -ftz itself. Without the cache, ptxas always runs and so always reports.
-    options = [*OPTIONS, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v", "--no-cache"]
-    options.append(f"-I{find_nvidia_header_directory('cudart')}")
-    (status,) = nvrtc.nvrtcCompileProgram(
-        program, len(options), [option.encode() for option in options]
+@pytest.fixture(autouse=True)
+def _without_a_driver(monkeypatch):
+    """CuPy remembers this for each device, and so asks which one is current."""
+    name = "_get_arch_for_options_for_nvrtc"
+    monkeypatch.setattr(compiler, name, lambda arch: (f"-arch=sm_{arch}", "cubin"))
+
+
+def compile_with_cupy(source, expressions, architecture):
+    # A RawModule adds the first two. Without its cache, NVRTC 13 runs ptxas, which then reports.
+    options = [*OPTIONS, "-ftz=true", f"-I{find_nvidia_header_directory('cudart')}"]
+    options += ["--ptxas-options=-v", *["--no-cache"] * (nvrtc.getVersion() >= (13, 0))]
+    log = io.StringIO()
+    _, names = compiler.compile_using_nvrtc(
+        source, tuple(options), architecture, name_expressions=expressions, log_stream=log
     )
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    names = {
-        expression: nvrtc.nvrtcGetLoweredName(program, expression.encode())[1]
-        for expression in expressions
-    }
-    return log.decode(), {expression: name.decode() for expression, name in names.items()}
+    return log.getvalue(), names
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.cu")), ids=lambda path: Path(path).name)
-def test_every_instantiation_compiles_and_float32_does_not_spill(path, architecture):
+@pytest.mark.parametrize(("architecture", "index_bits"), [("80", 64), ("90", 32)])
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.cu")), ids=lambda path: path.name)
+def test_every_instantiation_compiles_and_float32_does_not_spill(path, architecture, index_bits):
     source = read_source(path)
-    kernels = read_kernels(source)
+    kernels = list(read_kernels(source).values())
     assert len(kernels) == source.count("__global__")
-    expressions = [expression for kernel in kernels.values() for expression in kernel.expressions()]
-    log, names = compile_with_nvrtc(source, expressions, architecture)
-    assert "warning" not in log
+    expressions = [expression for kernel in kernels for expression in kernel.expressions()]
+    log, names = compile_with_cupy(kernels[0].source_with(index_bits), expressions, architecture)
+    assert "warning" not in log and names.keys() == set(expressions)
     for expression, name in names.items():
         spilt = re.search(
             rf"properties for {name}\n.* (\d+) bytes spill stores, (\d+) bytes spill loads", log

@@ -1,111 +1,94 @@
-"""Deformable convolution: columns are sampled from channels-last data a chunk at a time, then
-multiplied."""
+"""Deformable convolution, whose columns are sampled, and deformable resampling."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
-from convspec.backends.cupy.convolution import Windows, as_columns, bias_gradient, store_columns
-from convspec.backends.cupy.launch import Device, DeviceArray
+from convspec.backends.cupy.columns import Columns
 from convspec.backends.cupy.moving import (
     channels_first,
     channels_last,
-    chunks,
     dense,
     vector_width,
-    widened,
     zero_sums,
 )
+from convspec.backends.cupy.planning.plan import Plan
+from convspec.backends.cupy.planning.sources import sum_type
+from convspec.backends.cupy.planning.views import View
+from convspec.backends.cupy.products import bias_gradient, channel_sums, multiply
+from convspec.backends.cupy.windows import Windows
 from convspec.backends.geometry import Sizes
 
 # Eight 16-byte loads fill a cache line; more lanes would only repeat the coordinates.
 _MOST_LANES = 8
 
 
+@dataclass
 class _SampledConv:
-    """`offset` is (N, offset group, tap, 2, row, column), and `mask` the same without the 2."""
-
-    def __init__(
-        self,
-        device: Device,
-        x: DeviceArray,
-        offset: DeviceArray,
-        mask: DeviceArray,
-        weight: DeviceArray,
-        bias: DeviceArray,
-        windows: Windows,
-        groups: int,
-    ) -> None:
-        self.device, self.bias, self.groups, self.weight_shape = device, bias, groups, weight.shape
-        self.windows, self.offset, self.mask, offset_groups = windows, offset, mask, offset.shape[1]
-        self.width = vector_width(weight.shape[1], x.shape[1] // offset_groups)
-        self.lanes = min(x.shape[1] // offset_groups // self.width, _MOST_LANES)
-        self.x = channels_last(device, x, self.width)
-        self.matrices = widened(device, weight.transpose(0, 2, 3, 1)).reshape(
-            groups, len(weight) // groups, -1
-        )
-
-    def _chunks(self) -> Iterator[tuple[int, int]]:
-        rows = self.groups * sum(self.matrices.shape[1:])
-        return chunks(self.device, len(self.x) * prod(self.windows.counts), rows, self.x.dtype)
+    columns: Columns
+    x: View
+    offset: View
+    """(N, offset group, tap, 2, row, column)."""
+    mask: View | None
+    """The same without the 2."""
+    bias: View | None
 
     def _sample(
-        self, kernel: str, first: int, columns: DeviceArray, *gradients: DeviceArray
+        self, kernel: str, chunk: slice, width: int, x: View, *tensors: View | None
     ) -> None:
         _, offset_groups, taps = self.offset.shape[:3]
-        threads = columns.shape[1] * taps * offset_groups * self.lanes
-        tensors = (
-            self.x,
-            self.offset,
-            self.mask,
-            columns.reshape(*columns.shape[:2], taps, -1),
-            *gradients,
-        )
-        self.device.launch(
-            kernel, threads, *tensors, first, self.lanes, *self.windows.geometry, VEC=self.width
+        lanes = min(self.x.shape[1] // offset_groups // width, _MOST_LANES)
+        threads = (chunk.stop - chunk.start) * taps * offset_groups * lanes
+        options = chunk.start, lanes, *self.columns.windows.geometry
+        self.columns.plan.launch(
+            kernel, threads, x, self.offset, self.mask, *tensors, *options, VEC=width
         )
 
-    def forward(self) -> DeviceArray:
-        y = self.device.empty(
-            (len(self.x), self.weight_shape[0], *self.windows.counts), self.x.dtype
-        )
-        for first, width in self._chunks():
-            columns = self.device.empty(
-                (self.groups, width, self.matrices.shape[2]), self.matrices.dtype
-            )
-            self._sample("deform_columns", first, columns)
-            store_columns(self.device, self.matrices @ columns.swapaxes(1, 2), self.bias, y, first)
-        return y
+    @property
+    def _channel_counts(self) -> tuple[int, int]:
+        """Of a weight group and of an offset group. No vector may straddle either."""
+        return self.columns.weight.shape[1], self.x.shape[1] // self.offset.shape[1]
 
-    def _gradients(
-        self, grad: DeviceArray, doffset: DeviceArray, dmask: DeviceArray
-    ) -> dict[str, DeviceArray]:
+    def forward(self) -> View:
+        conv = self.columns
+        width = vector_width(self.x.dtype, *self._channel_counts)
+        x = channels_last(conv.plan, self.x, width)
+        y = conv.new_output(self.bias)
+        weights = conv.matrices.swapaxes(1, 2)
+        for chunk, columns in conv.each_chunk(x.dtype):
+            self._sample("deform_columns", chunk, width, x, conv.by_tap(columns))
+            multiply(conv.plan, columns, weights, conv.by_group(y)[:, chunk], self.bias is not None)
+        return channels_first(y)
+
+    def _gradients(self, grad: View, doffset: View, dmask: View | None) -> dict[str, View]:
         """Adds to `doffset` and `dmask`, and returns the rest."""
-        device, (outputs, _, *kernel) = self.device, self.weight_shape
-        dx, dweight = (
-            zero_sums(device, tensor.shape, grad.dtype) for tensor in (self.x, self.matrices)
-        )
-        for first, width in self._chunks():
-            incoming = as_columns(device, grad, first, width, self.groups)
-            columns = dense(device, incoming.swapaxes(1, 2) @ self.matrices)
-            self._sample("deform_columns_backward", first, columns, dx, doffset, dmask)
-            dweight += incoming @ columns
-        gradients = {
-            "x": channels_first(device, dx, grad.dtype),
-            "weight": channels_first(device, dweight.reshape(outputs, *kernel, -1), grad.dtype),
-        }
-        return gradients | bias_gradient(device, grad, self.bias)
+        conv = self.columns
+        plan = conv.plan
+        sums = sum_type(grad.dtype)
+        width = vector_width(sums, *self._channel_counts)
+        x = channels_last(plan, self.x, width)
+        grad = channels_last(plan, grad)
+        dx = plan.zeros(x.shape, sums)
+        dweight = conv.new_weight_gradient()
+        both_kinds = zip(conv.each_chunk(x.dtype), conv.each_chunk(sums))
+        for (chunk, columns), (_, by_column) in both_kinds:
+            incoming = conv.by_group(grad)[:, chunk]
+            multiply(plan, incoming, conv.matrices, by_column)
+            tensors = conv.by_tap(by_column), conv.by_tap(columns), dx, doffset, dmask
+            self._sample("deform_columns_backward", chunk, width, x, *tensors)
+            multiply(plan, incoming.swapaxes(1, 2), columns, dweight, adds=True)
+        gradients = {"x": channels_first(dx), "weight": conv.as_weight(dweight)}
+        return gradients | bias_gradient(plan, channels_first(grad), self.bias)
 
 
 class DeformConv(_SampledConv):
     def __init__(
         self,
-        device: Device,
-        x: DeviceArray,
-        offset: DeviceArray,
-        weight: DeviceArray,
-        bias: DeviceArray,
-        mask: DeviceArray,
+        plan: Plan,
+        x: View,
+        offset: View,
+        weight: View,
+        bias: View | None,
+        mask: View | None,
         stride: Sizes,
         padding: Sizes,
         dilation: Sizes,
@@ -114,75 +97,71 @@ class DeformConv(_SampledConv):
     ) -> None:
         windows = Windows(offset.shape[2:], weight.shape[2:], stride, padding, dilation)
         per_tap = (len(x), offset_groups, prod(weight.shape[2:]))
-        offset = dense(device, offset).reshape(*per_tap, 2, *windows.counts)
-        mask = None if mask is None else dense(device, mask).reshape(*per_tap, *windows.counts)
-        super().__init__(device, x, offset, mask, weight, bias, windows, groups)
+        offset = dense(plan, offset).reshape(*per_tap, 2, *windows.counts)
+        mask = None if mask is None else dense(plan, mask).reshape(*per_tap, *windows.counts)
+        super().__init__(Columns(plan, weight, groups, windows, len(x)), x, offset, mask, bias)
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        given = {
-            name: tensor
-            for name, tensor in (("offset", self.offset), ("mask", self.mask))
+    def backward(self, grad: View) -> dict[str, View]:
+        given = {"offset": self.offset, "mask": self.mask}
+        sums = {
+            name: zero_sums(self.columns.plan, tensor.shape, grad.dtype)
+            for name, tensor in given.items()
             if tensor is not None
         }
-        sums = {
-            name: zero_sums(self.device, tensor.shape, grad.dtype) for name, tensor in given.items()
-        }
         gradients = self._gradients(grad, sums["offset"], sums.get("mask"))
-        return gradients | {
-            name: s.reshape(len(s), prod(s.shape[1:-2]), *s.shape[-2:]) for name, s in sums.items()
-        }
+        for name, total in sums.items():
+            gradients[name] = total.reshape(len(total), prod(total.shape[1:-2]), *total.shape[-2:])
+        return gradients
 
 
 class IrregularConv(_SampledConv):
-    """Every tap starts at the window's centre, and every window reads the same offsets through
-    strides of 0."""
+    """Every tap starts at the window's centre, and all windows share the offsets."""
 
     def __init__(
         self,
-        device: Device,
-        x: DeviceArray,
-        positions: DeviceArray,
-        weight: DeviceArray,
-        bias: DeviceArray,
+        plan: Plan,
+        x: View,
+        positions: View,
+        weight: View,
+        bias: View | None,
         stride: Sizes,
         groups: int,
     ) -> None:
         counts = tuple(-(-length // step) for length, step in zip(x.shape[2:], stride))
-        offset = device.xp.broadcast_to(
-            positions[..., None, None], (len(x), *positions.shape, *counts)
-        )
+        # Neighbouring threads take neighbouring channels.
+        positions = channels_first(channels_last(plan, positions[None]))
+        offset = positions[..., None, None].broadcast_to((len(x), *positions.shape[1:], *counts))
         windows = Windows(counts, (1, weight.shape[2]), stride, (0, 0), (0, 0))
-        super().__init__(device, x, offset, None, weight[:, :, None], bias, windows, groups)
+        columns = Columns(plan, weight[:, :, None], groups, windows, len(x))
+        super().__init__(columns, x, offset, None, bias)
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
+    def backward(self, grad: View) -> dict[str, View]:
+        plan = self.columns.plan
+        _, channels, taps, _, _, width = self.offset.shape
         # Each column of windows has sums of its own, so that fewer threads contend for one.
-        sums = zero_sums(self.device, (*self.offset.shape[1:4], self.offset.shape[5]), grad.dtype)
-        strides = (0, *sums.strides[:3], 0, sums.strides[3])
-        gradients = self._gradients(
-            grad,
-            self.device.xp.lib.stride_tricks.as_strided(sums, self.offset.shape, strides),
-            None,
-        )
-        return gradients | {"positions": sums.sum(axis=3), "weight": gradients["weight"][:, :, 0]}
+        sums = zero_sums(plan, (width, taps, 2, channels), grad.dtype)
+        doffset = sums.transpose(3, 1, 2, 0)[:, :, :, None].broadcast_to(self.offset.shape)
+        gradients = self._gradients(grad, doffset, None)
+        total = channel_sums(plan, sums.reshape(width, -1, 1))
+        gradients["positions"] = total.reshape(taps, 2, channels).moveaxis(2, 0)
+        gradients["weight"] = gradients["weight"][:, :, 0]
+        return gradients
 
 
 @dataclass
 class DeformResample:
-    device: Device
-    x: DeviceArray
-    offset: DeviceArray
+    plan: Plan
+    x: View
+    offset: View
 
-    def forward(self) -> DeviceArray:
-        y = self.device.empty(self.x.shape, self.x.dtype)
-        self.device.launch("deform_resample", y.size, self.x, self.offset, y)
+    def forward(self) -> View:
+        y = self.plan.empty(self.x.shape, self.x.dtype)
+        self.plan.launch("deform_resample", y.size, self.x, self.offset, y)
         return y
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        dx, doffset = (
-            zero_sums(self.device, grad.shape, grad.dtype),
-            self.device.empty(self.offset.shape, grad.dtype),
-        )
-        self.device.launch(
-            "deform_resample_backward", grad.size, grad, self.x, self.offset, dx, doffset
-        )
+    def backward(self, grad: View) -> dict[str, View]:
+        dx = zero_sums(self.plan, grad.shape, grad.dtype)
+        doffset = self.plan.empty(self.offset.shape, grad.dtype)
+        tensors = grad, self.x, self.offset, dx, doffset
+        self.plan.launch("deform_resample_backward", grad.size, *tensors)
         return {"x": dx, "offset": doffset}

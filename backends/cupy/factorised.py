@@ -1,75 +1,70 @@
-"""Factorised transposed convolutions, as one transposed convolution with the product of their
-kernels."""
+"""Factorised transposed convolutions, as two in a row."""
 
-from typing import Any
-
-from convspec.backends.cupy.convolution import ConvTranspose
-from convspec.backends.cupy.launch import Device, DeviceArray
-from convspec.backends.cupy.moving import widened
+from convspec.backends.cupy.convolution import Conv, ConvTranspose
+from convspec.backends.cupy.planning.plan import Plan
+from convspec.backends.cupy.planning.views import View
+from convspec.backends.geometry import Sizes, geometry_along
 
 
-class _Factorised(ConvTranspose):
-    """`left @ right` is the kernel of each input channel, with axes that `order` puts as
-    (C, O, KH, KW)."""
+class _TwoSteps:
+    first: ConvTranspose
+    second: Conv | ConvTranspose
+    """Its input is the first one's output, and it adds the bias."""
 
+    def forward(self) -> View:
+        return self.second.forward()
+
+    def _gradients(self, grad: View) -> tuple[View, View, dict[str, View]]:
+        """Of the first weight, the second weight, and the rest."""
+        of_second = self.second.backward(grad)
+        of_first = self.first.backward(of_second.pop("x"))
+        return of_first.pop("weight"), of_second.pop("weight"), of_first | of_second
+
+
+class Decomposed(_TwoSteps):
     def __init__(
         self,
-        device: Device,
-        left: DeviceArray,
-        right: DeviceArray,
-        split: tuple[int, ...],
-        order: tuple[int, ...],
-        **rest: Any,
+        plan: Plan,
+        x: View,
+        weight_h: View,
+        weight_w: View,
+        bias: View | None,
+        **geometry: Sizes,
     ) -> None:
-        self.left, self.right, self.order = left, right, order
-        super().__init__(
-            device, weight=(left @ right).reshape(split).transpose(order), groups=1, **rest
-        )
+        down, across = (geometry_along(axis, geometry) for axis in range(2))
+        self.first = ConvTranspose(plan, x, weight_h[..., None], None, groups=1, **down)
+        between = self.first.forward()
+        self.second = ConvTranspose(plan, between, weight_w[:, :, None], bias, groups=1, **across)
 
-    def factor_gradients(self, by_kernel: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
-        in_product_order = by_kernel.transpose([self.order.index(axis) for axis in range(4)])
-        by_product = widened(self.device, in_product_order).reshape(*self.left.shape[:-1], -1)
-        return by_product @ self.right.swapaxes(-1, -2), self.left.swapaxes(-1, -2) @ by_product
+    def backward(self, grad: View) -> dict[str, View]:
+        by_height, by_width, rest = self._gradients(grad)
+        return rest | {"weight_h": by_height[..., 0], "weight_w": by_width[:, :, 0]}
 
 
-class Decomposed(_Factorised):
+class Separable(_TwoSteps):
     def __init__(
-        self, device: Device, weight_h: DeviceArray, weight_w: DeviceArray, **rest: Any
+        self,
+        plan: Plan,
+        x: View,
+        depthwise: View,
+        pointwise: View,
+        bias: View | None,
+        **geometry: Sizes,
     ) -> None:
-        self.split = (len(weight_h), weight_h.shape[2], *weight_w.shape[1:])
-        left = widened(device, weight_h.swapaxes(1, 2)).reshape(-1, len(weight_w))
-        super().__init__(
-            device,
-            left,
-            widened(device, weight_w).reshape(len(weight_w), -1),
-            self.split,
-            (0, 2, 1, 3),
-            **rest,
+        self.first = ConvTranspose(plan, x, depthwise, None, groups=x.shape[1], **geometry)
+        self.second = Conv(
+            plan,
+            self.first.forward(),
+            pointwise.transpose()[..., None, None],
+            bias,
+            stride=(1, 1),
+            padding=(0, 0),
+            padding_end=(0, 0),
+            dilation=(1, 1),
+            groups=1,
+            padding_mode="zeros",
         )
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        gradients = super().backward(grad)
-        by_left, by_right = self.factor_gradients(gradients.pop("weight"))
-        gradients["weight_h"] = by_left.reshape(*self.split[:2], -1).swapaxes(1, 2)
-        return gradients | {"weight_w": by_right.reshape(-1, *self.split[2:])}
-
-
-class Separable(_Factorised):
-    def __init__(
-        self, device: Device, depthwise: DeviceArray, pointwise: DeviceArray, **rest: Any
-    ) -> None:
-        self.shapes, (channels, copies, *kernel) = (
-            (depthwise.shape, pointwise.shape),
-            depthwise.shape,
-        )
-        left = widened(device, depthwise).reshape(channels, copies, -1).swapaxes(1, 2)
-        right = widened(device, pointwise).reshape(channels, copies, -1)
-        super().__init__(device, left, right, (channels, *kernel, -1), (0, 3, 1, 2), **rest)
-
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        gradients = super().backward(grad)
-        by_left, by_right = self.factor_gradients(gradients.pop("weight"))
-        gradients["depthwise"] = widened(self.device, by_left.swapaxes(1, 2)).reshape(
-            self.shapes[0]
-        )
-        return gradients | {"pointwise": by_right.reshape(self.shapes[1])}
+    def backward(self, grad: View) -> dict[str, View]:
+        by_depthwise, by_pointwise, rest = self._gradients(grad)
+        return rest | {"depthwise": by_depthwise, "pointwise": by_pointwise[..., 0, 0].transpose()}

@@ -3,95 +3,94 @@
 from dataclasses import dataclass
 from math import prod
 
-from convspec.backends.cupy.launch import Device, DeviceArray
-from convspec.backends.cupy.moving import dense, three_axes, widened, zero_sums
-from convspec.backends.cupy.sources import sum_type
+from convspec.backends.cupy.moving import dense, planes, three_axes, zero_sums
+from convspec.backends.cupy.planning.launch import WARP
+from convspec.backends.cupy.planning.plan import Plan
+from convspec.backends.cupy.planning.views import View
+from convspec.backends.cupy.products import SUMMING_THREADS
 from convspec.backends.geometry import Sizes
 
 _TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
 _OUTSIDE = ("zeros", "border", "reflection")
-# About what a large card keeps resident.
-_THREADS_TO_FILL_A_GPU = 2**18
+# Several times what a large card keeps resident, so that the last wave is a small part.
+_THREADS_TO_FILL_A_GPU = 2**20
+# A thread works out its taps once, which takes as long as sampling a few channels.
+_SHORTEST_RUN = 8
 
 
-def channel_run(positions: int, channels: int) -> tuple[int, int]:
-    """How many channels each thread takes, and the threads that makes.
-
-    Small maps are split by channel too.
-    """
-    run = min(max(positions * channels // _THREADS_TO_FILL_A_GPU, 4), channels)
-    return run, positions * -(-channels // run)
+def channel_runs(batch: int, channels: int, positions: int) -> tuple[int, int]:
+    """The threads, and how many of them share the channels of one position."""
+    run = max(batch * channels * positions // _THREADS_TO_FILL_A_GPU, _SHORTEST_RUN)
+    runs = -(-channels // run)
+    return batch * runs * positions, runs
 
 
 @dataclass
 class AffineGrid:
-    device: Device
-    theta: DeviceArray
+    plan: Plan
+    theta: View
     size: Sizes
     align_corners: bool
 
-    def forward(self) -> DeviceArray:
-        batch, rank, positions = len(self.theta), len(self.size), prod(self.size)
-        grid = self.device.empty((batch, positions, rank), self.theta.dtype)
+    def _launch(self, kernel: str, threads: int, *arguments: View | int) -> None:
         options = three_axes(self.size, 1), self.align_corners
-        self.device.launch("affine_grid", batch * positions, self.theta, grid, *options, RANK=rank)
-        return grid.reshape(batch, *self.size, rank)
+        self.plan.launch(kernel, threads, *arguments, *options, RANK=len(self.size))
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        rank, positions = len(self.size), prod(self.size)
-        points = self.device.empty((positions, rank + 1), sum_type(grad.dtype))
-        options = three_axes(self.size, 1), self.align_corners
-        self.device.launch("homogeneous_points", positions, points, *options, RANK=rank)
-        return {
-            "theta": widened(self.device, grad).reshape(len(grad), positions, rank).swapaxes(1, 2)
-            @ points
-        }
+    def forward(self) -> View:
+        batch = len(self.theta)
+        grid = self.plan.empty((batch, prod(self.size), len(self.size)), self.theta.dtype)
+        self._launch("affine_grid", batch * prod(self.size), self.theta, grid)
+        return grid.reshape(batch, *self.size, len(self.size))
+
+    def backward(self, grad: View) -> dict[str, View]:
+        batch = len(grad)
+        positions = prod(self.size)
+        grad = dense(self.plan, grad).reshape(batch, positions, len(self.size))
+        dtheta = zero_sums(self.plan, self.theta.shape, grad.dtype)
+        lanes = -(-min(positions, SUMMING_THREADS // max(batch, 1) + 1) // WARP) * WARP
+        self._launch("affine_grid_backward", batch * lanes, grad, dtheta, lanes)
+        return {"theta": dtheta}
 
 
 class GridSample:
     def __init__(
         self,
-        device: Device,
-        x: DeviceArray,
+        plan: Plan,
+        x: View,
         mode: str,
         padding_mode: str,
         align_corners: bool,
-        grid: DeviceArray = None,
-        theta: DeviceArray = None,
+        grid: View | None = None,
+        theta: View | None = None,
         size: Sizes = (),
     ) -> None:
         """Takes either `grid`, or `theta` and `size`."""
-        self.device, self.x, self.size = device, x, size or grid.shape[1:-1]
-        self.affine = AffineGrid(device, theta, size, align_corners)
-        self.flat_shape, self.grid_shape = (
-            (*x.shape[:2], prod(self.size)),
-            (len(x), prod(self.size), len(self.size)),
-        )
-        self.inputs = (
-            x,
-            None if grid is None else dense(device, grid).reshape(self.grid_shape),
-            theta,
-        )
-        run, self.threads = channel_run(len(x) * prod(self.size), x.shape[1])
+        self.plan = plan
+        self.x = x
+        self.size = size if grid is None else grid.shape[1:-1]
+        self.affine = None if theta is None else AffineGrid(plan, theta, size, align_corners)
+        self.grid_shape = (len(x), prod(self.size), len(self.size))
+        flat_grid = None if grid is None else dense(plan, grid).reshape(*self.grid_shape)
+        self.inputs = x, flat_grid, theta
+        self.threads, runs = channel_runs(len(x), x.shape[1], prod(self.size))
         outside = _OUTSIDE.index(padding_mode) + (padding_mode == "reflection" and align_corners)
-        self.options = three_axes(self.size, 1), run, outside, align_corners
-        self.variant = {"RANK": len(self.size), "TAPS": _TAPS[mode]}
+        self.options = three_axes(self.size, 1), runs, outside, align_corners
+        self.taps = _TAPS[mode]
 
-    def forward(self) -> DeviceArray:
-        y = self.device.empty(self.flat_shape, self.x.dtype)
-        self.device.launch(
-            "grid_sample", self.threads, *self.inputs, y, *self.options, **self.variant
+    def _launch(self, kernel: str, *tensors: View | None) -> None:
+        self.plan.launch(
+            kernel, self.threads, *tensors, *self.options, RANK=len(self.size), TAPS=self.taps
         )
-        return y.reshape(self.x.shape[:2] + self.size)
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        dx, dgrid = (
-            zero_sums(self.device, shape, grad.dtype) for shape in (self.x.shape, self.grid_shape)
-        )
-        tensors = dense(self.device, grad).reshape(self.flat_shape), *self.inputs, dx, dgrid
-        self.device.launch(
-            "grid_sample_backward", self.threads, *tensors, *self.options, **self.variant
-        )
-        if self.affine.theta is not None:
+    def forward(self) -> View:
+        y = self.plan.empty(self.x.shape[:2] + self.size, self.x.dtype)
+        self._launch("grid_sample", *self.inputs, planes(self.plan, y))
+        return y
+
+    def backward(self, grad: View) -> dict[str, View]:
+        dx = zero_sums(self.plan, self.x.shape, grad.dtype)
+        dgrid = zero_sums(self.plan, self.grid_shape, grad.dtype)
+        self._launch("grid_sample_backward", planes(self.plan, grad), *self.inputs, dx, dgrid)
+        if self.affine:
             return {"x": dx} | self.affine.backward(dgrid)
         return {"x": dx, "grid": dgrid.reshape(len(dx), *self.size, len(self.size))}

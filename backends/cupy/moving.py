@@ -3,85 +3,134 @@
 They go through our own kernels, so that the emulator checks them too.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
-from convspec.backends.cupy.launch import BLOCK, Device, DeviceArray
-from convspec.backends.cupy.sources import DType, sum_type
+from convspec.backends.cupy.planning.launch import BLOCK, MAX_AXES
+from convspec.backends.cupy.planning.plan import Plan
+from convspec.backends.cupy.planning.sources import DType, sum_type
+from convspec.backends.cupy.planning.views import WIDEST_ACCESS, View
 from convspec.backends.geometry import Sizes
 
-VECTOR = 4
+# These are TILE and COPIES in kernels/copies.cu.
 _TILE = 32
+_COPIES = 4
 
 
-def copy_into(device: Device, target: DeviceArray, source: DeviceArray) -> DeviceArray:
+class _Axis(NamedTuple):
+    to_stride: int
+    from_stride: int
+    size: int
+
+
+def copy_into(plan: Plan, target: View, source: View) -> View:
     """Copies `source`, broadcast to the target's shape, and returns the target."""
     if not target.size:
         return target
-    source = device.xp.broadcast_to(source, target.shape)
-    axes: list[tuple[int, int, int]] = []
-    for to_step, from_step, size in sorted(zip(target.strides, source.strides, target.shape)):
-        if axes and (to_step, from_step) == (axes[-1][0] * axes[-1][2], axes[-1][1] * axes[-1][2]):
-            axes[-1] = (*axes[-1][:2], axes[-1][2] * size)
-        elif size > 1:
-            axes.append((to_step, from_step, size))
-    to_steps, from_steps, shape = zip(*axes or [(0, 0, 1)])
-    as_strided = device.xp.lib.stride_tricks.as_strided
-    views = as_strided(source, shape, from_steps), as_strided(target, shape, to_steps)
-    if len(shape) in (2, 3) and from_steps[1] == source.itemsize and min(shape[:2]) >= _TILE // 2:
-        tiles = prod(-(-size // _TILE) for size in shape[:2]) * prod(shape[2:])
-        device.launch("copy_transposed", tiles * BLOCK, *views)
-    else:
-        device.launch("copy", target.size, *views)
+    axes = _merged_axes(target, source.broadcast_to(target.shape))
+
+    def views(axes: Sequence[_Axis]) -> tuple[View, View]:
+        to_strides, from_strides, shape = zip(*axes)
+        return source.strided(shape, from_strides), target.strided(shape, to_strides)
+
+    first, *others = axes
+    across = next((axis for axis in others if axis.from_stride == source.itemsize), None)
+    if across and len(axes) <= 4 and min(first.size, across.size) >= _TILE // 2:
+        others.remove(across)
+        tiles = [-(-axis.size // _TILE) for axis in (first, across)]
+        blocks = prod(tiles) * prod(axis.size for axis in others)
+        plan.launch("copy_transposed", blocks * BLOCK, *views([first, across, *others]), *tiles)
+        return target
+    *inner, outermost = axes
+    unused = [_Axis(0, 0, 1)] * (MAX_AXES - len(axes))
+    spacing = -(-outermost.size // _COPIES)
+    threads = spacing * prod(axis.size for axis in inner)
+    plan.launch("copy", threads, *views([*inner, *unused, outermost]), len(inner), spacing)
     return target
 
 
-def dense(device: Device, array: DeviceArray, dtype: DType | None = None) -> DeviceArray:
-    """A contiguous array of this dtype. It is `array` itself if that already is one."""
-    dtype = array.dtype if dtype is None else dtype
-    if array.dtype == dtype and array.flags.c_contiguous:
-        return array
-    return copy_into(device, device.empty(array.shape, dtype), array)
+def _merged_axes(target: View, source: View) -> list[_Axis]:
+    """As few as will do, with the target's innermost first."""
+    axes: list[_Axis] = []
+    for axis in sorted(map(_Axis, target.strides, source.strides, target.shape)):
+        last = axes[-1] if axes else None
+        if last and axis[:2] == (last.to_stride * last.size, last.from_stride * last.size):
+            axes[-1] = last._replace(size=last.size * axis.size)
+        elif axis.size > 1:
+            axes.append(axis)
+    return axes or [_Axis(0, 0, 1)]
 
 
-def widened(device: Device, array: DeviceArray) -> DeviceArray:
-    return dense(device, array, sum_type(array.dtype))
+def copied(plan: Plan, view: View, dtype: DType | None = None) -> View:
+    return copy_into(plan, plan.empty(view.shape, view.dtype if dtype is None else dtype), view)
 
 
-def zero_sums(device: Device, shape: Sequence[int], dtype: DType) -> DeviceArray:
-    return device.xp.zeros(shape, sum_type(dtype))
+def dense(plan: Plan, view: View, dtype: DType | None = None) -> View:
+    """A contiguous tensor of this dtype. It is `view` itself if that already is one."""
+    has_dtype = dtype is None or view.dtype == dtype
+    return view if has_dtype and view.is_dense else copied(plan, view, dtype)
 
 
-def vector_width(*channel_counts: int) -> int:
-    return 1 if any(count % VECTOR for count in channel_counts) else VECTOR
+def converted(plan: Plan, view: View, dtype: DType) -> View:
+    """In this dtype, with its axes in the same order in memory."""
+    if view.dtype == dtype:
+        return view
+    order = sorted(range(view.ndim), key=lambda axis: -view.strides[axis])
+    copy = copied(plan, view.transpose(*order), dtype)
+    return copy.transpose(*map(order.index, range(view.ndim)))
 
 
-def channels_last(device: Device, x: DeviceArray, width: int) -> DeviceArray:
-    """(N, C, H, W) as (N, H, W, C), fit for vector access."""
-    view = x.transpose(0, 2, 3, 1)
-    return (
-        view
-        if device.is_packed(view, width)
-        else copy_into(device, device.empty(view.shape, x.dtype), view)
-    )
+def widened(plan: Plan, view: View) -> View:
+    return dense(plan, view, sum_type(view.dtype))
 
 
-def channels_first(device: Device, sums: DeviceArray, dtype: DType) -> DeviceArray:
+def zero_sums(plan: Plan, shape: Sequence[int], dtype: DType) -> View:
+    return plan.zeros(shape, sum_type(dtype))
+
+
+def planes(plan: Plan, x: View) -> View:
+    """(N, C, *size) as contiguous (N, C, positions)."""
+    return dense(plan, x).reshape(*x.shape[:2], prod(x.shape[2:]))
+
+
+def vector_width(dtype: DType, *channel_counts: int) -> int:
+    """How many channels a thread takes at once. Kernels have variants for 1, 4 and 8."""
+    widths = (8, 4) if 8 * dtype.itemsize <= WIDEST_ACCESS else (4,)
+    fitting = (width for width in widths if not any(count % width for count in channel_counts))
+    return next(fitting, 1)
+
+
+def channels_last(plan: Plan, x: View, width: int = 1) -> View:
+    """(N, C, *size) as contiguous (N, *size, C), fit for vector access."""
+    view = x.moveaxis(1, -1)
+    return view if view.is_dense and view.is_packed(width) else copied(plan, view)
+
+
+def channels_first(x: View) -> View:
     """The reverse, as a view: the memory stays channels-last."""
-    return dense(device, sums, dtype).transpose(0, 3, 1, 2)
+    return x.moveaxis(-1, 1)
 
 
-def volume(x: DeviceArray) -> DeviceArray:
-    """(N, C, *size) as a view with three spatial axes."""
-    return x[(slice(None), slice(None)) + (None,) * (5 - x.ndim)]
+def volume(x: View, leading: int = 2) -> View:
+    """With three spatial axes after the leading ones. The last axis of (N, *size, C) stays."""
+    return x[(slice(None),) * leading + (None,) * (5 - x.ndim)]
 
 
 def three_axes(values: Sizes, fill: int) -> Sizes:
     return (fill,) * (3 - len(values)) + tuple(values)
 
 
-def chunks(device: Device, columns: int, rows: int, dtype: DType) -> Iterator[tuple[int, int]]:
-    """The first column and the width of each part of a matrix of sums that fits in scratch
-    memory."""
-    width = max(device.scratch_bytes // (max(rows, 1) * sum_type(dtype).itemsize), 1)
-    return ((first, min(width, columns - first)) for first in range(0, columns, width))
+def chunks(plan: Plan, count: int, bytes_each: int, unit: int = 1) -> list[slice]:
+    """Parts of a range that each fit in scratch memory, of whole units if one fits.
+
+    The first is the longest.
+    """
+    length = max(plan.scratch_bytes // max(bytes_each, 1), 1)
+    if length >= unit:
+        length -= length % unit
+    return [slice(first, min(first + length, count)) for first in range(0, count, length)]
+
+
+def length_of(chunk: slice) -> int:
+    return int(chunk.stop - chunk.start)

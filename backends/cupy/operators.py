@@ -1,7 +1,6 @@
 """The backend's functions for one device."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from convspec.backends.cupy import (
@@ -15,14 +14,16 @@ from convspec.backends.cupy import (
     resizing,
     spherical,
 )
-from convspec.backends.cupy.launch import Device, DeviceArray
-from convspec.backends.cupy.moving import dense
-from convspec.backends.define import Function, define
+from convspec.backends.cupy.moving import converted
+from convspec.backends.cupy.planning.device import Device, Results
+from convspec.backends.cupy.planning.plan import Plan
+from convspec.backends.define import Definition, Function, definitions
+from convspec.spec.arguments import GRAD
 
 DTYPES = ["float64", "float32", "float16", "bfloat16"]
 
-# Each takes the device and the arguments, and has `forward()` and `backward(grad)`. Gradients may
-# be left as sums.
+# Each takes a plan and the arguments, and has `forward()` and `backward(grad)`. Gradients may be
+# left as sums.
 _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "affine_grid": grids.AffineGrid,
     "bilinear_additive_upsample": resizing.Resize,
@@ -51,21 +52,21 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
 
 
 def functions_on(device: Device) -> dict[str, Function]:
-    def forward(implementation: Callable[..., Any], **arguments: Any) -> Any:
-        return implementation(device, **arguments).forward()
+    return {
+        definition.name: definition.labelled(device.planned(_host_code(definition, implementation)))
+        for family, implementation in _IMPLEMENTATIONS.items()
+        for definition in definitions(family)
+    }
 
-    def backward(
-        implementation: Callable[..., Any], grad: DeviceArray, **arguments: Any
-    ) -> dict[str, DeviceArray]:
-        gradients = implementation(device, **arguments).backward(grad)
-        return {
-            name: g if g.dtype == grad.dtype else dense(device, g, grad.dtype)
-            for name, g in gradients.items()
-        }
 
-    return define(
-        {
-            name: (partial(forward, kind), partial(backward, kind))
-            for name, kind in _IMPLEMENTATIONS.items()
-        }
-    )
+def _host_code(definition: Definition, implementation: Callable[..., Any]) -> Function:
+    def host_code(plan: Plan, *args: Any, **kwargs: Any) -> Results:
+        arguments = definition.validated(args, kwargs)
+        if not definition.is_backward:
+            outputs: Results = implementation(plan, **arguments).forward()
+            return outputs
+        grad = arguments.pop(GRAD)
+        gradients = implementation(plan, **arguments).backward(grad)
+        return {name: converted(plan, sums, grad.dtype) for name, sums in gradients.items()}
+
+    return host_code

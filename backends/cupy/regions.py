@@ -3,24 +3,41 @@
 from dataclasses import dataclass
 from math import prod
 
-from convspec.backends.cupy.launch import Device, DeviceArray
+from convspec.backends import refusals
 from convspec.backends.cupy.moving import (
     channels_first,
     channels_last,
+    copied,
     three_axes,
     vector_width,
     zero_sums,
 )
+from convspec.backends.cupy.planning.plan import Plan
+from convspec.backends.cupy.planning.sources import sum_type
+from convspec.backends.cupy.planning.views import View
 from convspec.backends.geometry import Sizes
 
 
 @dataclass
 class _Boxes:
-    device: Device
-    x: DeviceArray
-    rois: DeviceArray
+    plan: Plan
+    x: View
+    rois: View
     output_size: Sizes
     spatial_scale: float
+
+    def __post_init__(self) -> None:
+        batch = len(self.x)
+        alarm = self.plan.alarm(refusals.invalid_box(batch, self._is_ordered))
+        self.plan.launch("check_boxes", len(self.rois), self.rois, alarm, batch, self._is_ordered)
+
+    @property
+    def _is_ordered(self) -> bool:
+        """Whether a box's corners must be in order."""
+        return False
+
+    def _new_bins(self, channels: int) -> View:
+        return self.plan.empty((len(self.rois), *self.output_size, channels), self.x.dtype)
 
 
 @dataclass
@@ -29,94 +46,100 @@ class RoiAlign(_Boxes):
 
     sampling_ratio: int
     aligned: bool = True
-    offset: DeviceArray = None
+    offset: View | None = None
     gamma: float = 0.0
 
-    def _launch(self, kernel: str, bins: DeviceArray, *tensors: DeviceArray) -> None:
-        options = self.spatial_scale, self.sampling_ratio, self.aligned, self.gamma
-        width = vector_width(self.x.shape[1])
-        self.device.launch(kernel, bins.size // width, *tensors, *options, VEC=width)
+    @property
+    def _is_ordered(self) -> bool:
+        return self.aligned
 
-    def _packed(self, tensor: DeviceArray) -> DeviceArray:
-        return channels_last(self.device, tensor, vector_width(self.x.shape[1]))
+    def _launch(self, kernel: str, bins: View, width: int, *tensors: View | None) -> None:
+        vectors = self.x.shape[1] // width
+        options = vectors, self.spatial_scale, self.sampling_ratio, self.aligned, self.gamma
+        self.plan.launch(kernel, bins.size // width, *tensors, *options, VEC=width)
 
-    def forward(self) -> DeviceArray:
-        y = self.device.empty((len(self.rois), *self.output_size, self.x.shape[1]), self.x.dtype)
-        self._launch("roi_align", y, self._packed(self.x), self.rois, self.offset, y)
-        return y.transpose(0, 3, 1, 2)
+    def forward(self) -> View:
+        width = vector_width(self.x.dtype, self.x.shape[1])
+        x = channels_last(self.plan, self.x, width)
+        y = self._new_bins(self.x.shape[1])
+        self._launch("roi_align", y, width, x, self.rois, self.offset, y)
+        return channels_first(y)
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        dx, x, doffset = (
-            zero_sums(self.device, self.x.transpose(0, 2, 3, 1).shape, grad.dtype),
-            None,
-            None,
-        )
+    def backward(self, grad: View) -> dict[str, View]:
+        plan = self.plan
+        width = vector_width(sum_type(grad.dtype), self.x.shape[1])
+        dx = zero_sums(plan, self.x.moveaxis(1, -1).shape, grad.dtype)
+        gradients = {"x": channels_first(dx)}
+        x = None
         if self.offset is not None:
-            x, doffset = self._packed(self.x), zero_sums(self.device, self.offset.shape, grad.dtype)
-        self._launch(
-            "roi_align_backward", grad, self._packed(grad), x, self.rois, self.offset, dx, doffset
-        )
-        return {"x": channels_first(self.device, dx, grad.dtype)} | (
-            {} if doffset is None else {"offset": doffset}
-        )
+            x = channels_last(plan, self.x, width)
+            gradients["offset"] = zero_sums(plan, self.offset.shape, grad.dtype)
+        incoming = channels_last(plan, grad, width)
+        tensors = incoming, x, self.rois, self.offset, dx, gradients.get("offset")
+        self._launch("roi_align_backward", grad, width, *tensors)
+        return gradients
 
 
 @dataclass
 class DeformPsRoiPool(_Boxes):
-    offset: DeviceArray
+    offset: View
     group_size: Sizes
     samples_per_part: int
     gamma: float
 
-    def _launch(self, kernel: str, bins: DeviceArray, *tensors: DeviceArray) -> None:
-        options = (
-            three_axes(self.group_size, 1),
-            self.spatial_scale,
-            self.samples_per_part,
-            self.gamma,
-        )
-        self.device.launch(kernel, bins.size, *tensors, *options)
+    def _launch(self, kernel: str, bins: View, *tensors: View) -> None:
+        groups = three_axes(self.group_size, 1)
+        options = groups, self.spatial_scale, self.samples_per_part, self.gamma
+        self.plan.launch(kernel, bins.size, *tensors, *options)
 
-    def forward(self) -> DeviceArray:
+    def forward(self) -> View:
         outputs = self.x.shape[1] // prod(self.group_size)
-        y = self.device.empty((len(self.rois), outputs, *self.output_size), self.x.dtype)
+        y = self.plan.empty((len(self.rois), outputs, *self.output_size), self.x.dtype)
         self._launch("deform_ps_roi_pool", y, self.x, self.rois, self.offset, y)
         return y
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        dx, doffset = (
-            zero_sums(self.device, tensor.shape, grad.dtype) for tensor in (self.x, self.offset)
-        )
-        self._launch(
-            "deform_ps_roi_pool_backward", grad, grad, self.x, self.rois, self.offset, dx, doffset
-        )
+    def backward(self, grad: View) -> dict[str, View]:
+        dx = zero_sums(self.plan, self.x.shape, grad.dtype)
+        doffset = zero_sums(self.plan, self.offset.shape, grad.dtype)
+        tensors = grad, self.x, self.rois, self.offset, dx, doffset
+        self._launch("deform_ps_roi_pool_backward", grad, *tensors)
         return {"x": dx, "offset": doffset}
 
 
 class RoiPool(_Boxes):
-    kernel = "roi_pool"
+    def _launch(self, kernel: str, bins: View, *tensors: View) -> None:
+        channels = self.x.shape[1]
+        width = vector_width(sum_type(bins.dtype), channels)
+        inputs = channels_last(self.plan, self.x, width), self.rois
+        options = channels // width, self.spatial_scale
+        self.plan.launch(kernel, bins.size // width, *inputs, *tensors, *options, VEC=width)
 
-    def _source(self) -> tuple[DeviceArray, int]:
-        """x as (N, H, W, C), and the output's channels."""
-        return channels_last(self.device, self.x, 1), self.x.shape[1]
+    def forward(self) -> View:
+        y = self._new_bins(self.x.shape[1])
+        self._launch("roi_pool", y, y)
+        return channels_first(y)
 
-    def forward(self) -> DeviceArray:
-        x, outputs = self._source()
-        y = self.device.empty((len(self.rois), *self.output_size, outputs), x.dtype)
-        self.device.launch(self.kernel, y.size, x, self.rois, y, self.spatial_scale)
-        return y.transpose(0, 3, 1, 2)
-
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        x, _ = self._source()
-        dx = zero_sums(self.device, x.shape, grad.dtype)
-        tensors = grad.transpose(0, 2, 3, 1), x, self.rois, dx
-        self.device.launch(f"{self.kernel}_backward", grad.size, *tensors, self.spatial_scale)
-        return {"x": channels_first(self.device, dx, grad.dtype)}
+    def backward(self, grad: View) -> dict[str, View]:
+        dx = zero_sums(self.plan, self.x.moveaxis(1, -1).shape, grad.dtype)
+        self._launch("roi_pool_backward", grad, channels_last(self.plan, grad), dx)
+        return {"x": channels_first(dx)}
 
 
-class PsRoiPool(RoiPool):
-    kernel = "ps_roi_pool"
+class PsRoiPool(_Boxes):
+    def _by_bin(self) -> View:
+        """x as (N, bin row, bin column, H, W, output), as a bin's outputs read the same pixels."""
+        batch, channels, *size = self.x.shape
+        outputs = channels // prod(self.output_size)
+        return self.x.reshape(batch, outputs, *self.output_size, *size).moveaxis(1, -1)
 
-    def _source(self) -> tuple[DeviceArray, int]:
-        # No two threads share a channel, so a change of layout would gain nothing.
-        return self.x.transpose(0, 2, 3, 1), self.x.shape[1] // prod(self.output_size)
+    def forward(self) -> View:
+        x = copied(self.plan, self._by_bin())
+        y = self._new_bins(x.shape[-1])
+        self.plan.launch("ps_roi_pool", y.size, x, self.rois, y, self.spatial_scale)
+        return channels_first(y)
+
+    def backward(self, grad: View) -> dict[str, View]:
+        dx = zero_sums(self.plan, self._by_bin().shape, grad.dtype)
+        tensors = grad.moveaxis(1, -1), self.rois, dx
+        self.plan.launch("ps_roi_pool_backward", grad.size, *tensors, self.spatial_scale)
+        return {"x": copied(self.plan, dx.moveaxis(-1, 1), grad.dtype).reshape(*self.x.shape)}

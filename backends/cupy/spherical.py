@@ -3,80 +3,89 @@
 from collections.abc import Iterator
 
 from convspec.backends import sphere
-from convspec.backends.cupy.convolution import bias_gradient, store_columns
-from convspec.backends.cupy.launch import Device, DeviceArray
-from convspec.backends.cupy.moving import chunks, widened, zero_sums
+from convspec.backends.cupy.moving import (
+    chunks,
+    converted,
+    copy_into,
+    dense,
+    length_of,
+    planes,
+    widened,
+)
+from convspec.backends.cupy.planning.plan import Plan
+from convspec.backends.cupy.planning.sources import sum_type
+from convspec.backends.cupy.planning.views import View
+from convspec.backends.cupy.products import bias_gradient, multiply
 
 
 class SphericalConv:
     def __init__(
-        self,
-        device: Device,
-        x: DeviceArray,
-        points: DeviceArray,
-        weight: DeviceArray,
-        bias: DeviceArray,
-        bandwidth: int,
+        self, plan: Plan, x: View, points: View, weight: View, bias: View | None, bandwidth: int
     ) -> None:
-        self.device, self.x, self.bias, self.bandwidth = device, x, bias, bandwidth
-        self.points = sphere.directions(device.xp, *widened(device, points.T))
-        tables = (*sphere.input_grid(x.shape[2]), sphere.rotations(bandwidth))
-        grid, areas, self.rotations = (
-            device.xp.asarray(table, self.points.dtype) for table in tables
-        )
-        self.analysis = self._harmonics(grid) * areas
-        signal = widened(device, x).reshape(*x.shape[:2], len(areas))
-        self.spectrum = self.analysis @ signal.swapaxes(1, 2)
-        """(N, harmonics, C)."""
-        self.matrices = widened(device, weight)
+        self.plan = plan
+        self.x = x
+        self.points = points
+        self.bias = bias
+        self.bandwidth = bandwidth
+        self.harmonics = bandwidth**2
+        self.sums = sum_type(x.dtype)
+        self.weight_shape = weight.shape
+        # (channel, output and point).
+        self.filters = widened(plan, weight.swapaxes(0, 1)).reshape(x.shape[1], -1)
+        self.rotations = plan.table(sphere.rotations(bandwidth), self.sums)
+        grid, areas = (plan.table(table, self.sums) for table in sphere.input_grid(x.shape[2]))
+        self.analysis = plan.empty((self.harmonics, len(areas)), self.sums)
+        plan.launch("weighted_harmonics", len(areas), grid, areas, self.analysis, bandwidth)
+        signal = planes(plan, widened(plan, x)).swapaxes(1, 2)
+        spectrum = plan.empty((len(x), self.harmonics, x.shape[1]), self.sums)
+        multiply(plan, self.analysis, signal, spectrum)
+        # (item and harmonic, channel).
+        self.spectrum = spectrum.reshape(len(x) * self.harmonics, x.shape[1])
 
-    def _harmonics(self, vectors: DeviceArray) -> DeviceArray:
-        values = self.device.empty((self.bandwidth**2, vectors.shape[1]), vectors.dtype)
-        self.device.launch("harmonics", vectors.shape[1], vectors, values, self.bandwidth)
-        return values
+    def _evaluations(self) -> Iterator[tuple[slice, View]]:
+        """Each chunk of rotations, and its matrix of (harmonic and point, rotation)."""
+        rows = self.harmonics * len(self.points)
+        parts = chunks(self.plan, self.rotations.shape[1], rows * self.sums.itemsize)
+        room = self.plan.empty((self.harmonics, len(self.points), length_of(parts[0])), self.sums)
+        for chunk in parts:
+            values = room[..., : length_of(chunk)]
+            tensors = self.points, self.rotations[:, chunk], values
+            self.plan.launch("rotated_harmonics", values[0].size, *tensors, self.bandwidth)
+            yield chunk, values.reshape(rows, length_of(chunk))
 
-    def _evaluations(self) -> Iterator[tuple[slice, DeviceArray]]:
-        """Each chunk of rotations, and its matrix of (harmonics and points, rotations)."""
-        rows = self.bandwidth**2 * self.points.shape[1]
-        for first, width in chunks(self.device, self.rotations.shape[1], rows, self.x.dtype):
-            chunk = slice(first, first + width)
-            rotated = self.points.T @ self.rotations[:, chunk].swapaxes(1, 2)
-            yield chunk, self._harmonics(rotated.reshape(3, -1)).reshape(rows, width)
-
-    def forward(self) -> DeviceArray:
-        batch, (outputs, _, points), rotations = (
-            len(self.x),
-            self.matrices.shape,
-            self.rotations.shape[1],
-        )
-        filtered = (self.spectrum.reshape(-1, self.x.shape[1]) @ self.matrices).reshape(
-            -1, self.bandwidth**2 * points
-        )
-        sums = self.device.empty((len(filtered), rotations), filtered.dtype)
+    def forward(self) -> View:
+        plan = self.plan
+        batch = len(self.x)
+        outputs, _, points = self.weight_shape
+        filtered = plan.empty((len(self.spectrum), outputs * points), self.sums)
+        multiply(plan, self.spectrum, self.filters, filtered)
+        by_output = filtered.reshape(batch, self.harmonics, outputs, points).swapaxes(1, 2)
+        filtered = dense(plan, by_output).reshape(batch * outputs, self.harmonics * points)
+        y = plan.empty((batch, outputs, *(2 * self.bandwidth,) * 3), self.sums)
+        if self.bias is not None:
+            copy_into(plan, y, self.bias[:, None, None, None])
+        rows = y.reshape(batch * outputs, self.rotations.shape[1])
         for chunk, evaluation in self._evaluations():
-            sums[:, chunk] = filtered @ evaluation
-        y = self.device.empty((batch, outputs, *(2 * self.bandwidth,) * 3), self.x.dtype)
-        store_columns(self.device, sums, self.bias, y, 0)
-        return y
+            multiply(plan, filtered, evaluation, rows[:, chunk], adds=self.bias is not None)
+        return converted(plan, y, self.x.dtype)
 
-    def backward(self, grad: DeviceArray) -> dict[str, DeviceArray]:
-        batch, (outputs, channels, points), harmonics = (
-            len(self.x),
-            self.matrices.shape,
-            self.bandwidth**2,
-        )
-        incoming = widened(self.device, grad.swapaxes(0, 1)).reshape(
-            outputs * batch, self.rotations.shape[1]
-        )
-        by_filtered = zero_sums(self.device, (len(incoming), harmonics * points), grad.dtype)
+    def backward(self, grad: View) -> dict[str, View]:
+        plan = self.plan
+        batch = len(self.x)
+        outputs, channels, points = self.weight_shape
+        incoming = widened(plan, grad).reshape(batch * outputs, self.rotations.shape[1])
+        by_filtered = plan.zeros((len(incoming), self.harmonics * points), self.sums)
         for chunk, evaluation in self._evaluations():
-            by_filtered += incoming[:, chunk] @ evaluation.T
-        by_filtered = by_filtered.reshape(outputs, batch * harmonics, points)
-        by_spectrum = (
-            (by_filtered @ self.matrices.swapaxes(1, 2)).sum(axis=0).reshape(self.spectrum.shape)
-        )
-        gradients = {
-            "x": (by_spectrum.swapaxes(1, 2) @ self.analysis).reshape(self.x.shape),
-            "weight": self.spectrum.reshape(batch * harmonics, channels).T @ by_filtered,
-        }
-        return gradients | bias_gradient(self.device, grad, self.bias)
+            multiply(plan, incoming[:, chunk], evaluation.transpose(), by_filtered, adds=True)
+        by_harmonic = by_filtered.reshape(batch, outputs, self.harmonics, points).swapaxes(1, 2)
+        by_filtered = dense(plan, by_harmonic).reshape(len(self.spectrum), outputs * points)
+
+        by_spectrum = plan.empty(self.spectrum.shape, self.sums)
+        multiply(plan, by_filtered, self.filters.transpose(), by_spectrum)
+        by_channel = by_spectrum.reshape(batch, self.harmonics, channels).swapaxes(1, 2)
+        dx = plan.empty(self.x.shape, self.sums)
+        multiply(plan, by_channel, self.analysis, planes(plan, dx))
+        by_filters = plan.zeros(self.filters.shape, self.sums)
+        multiply(plan, self.spectrum.transpose(), by_filtered, by_filters, adds=True)
+        dweight = by_filters.reshape(channels, outputs, points).swapaxes(0, 1)
+        return {"x": dx, "weight": dweight} | bias_gradient(plan, grad, self.bias)

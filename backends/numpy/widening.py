@@ -1,21 +1,30 @@
 """Runs the implementations in at least float32, and rounds their results once."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from convspec.backends.define import Function, define
+from convspec.backends.define import Definition, Function, definitions
+from convspec.backends.numpy.validation import check_contents
 
 
 def define_widened(implementations: Mapping[str, Any]) -> dict[str, Function]:
-    return define(
-        {
-            name: (partial(_widened, f), partial(_widened, b))
-            for name, (f, b) in implementations.items()
-        }
-    )
+    """The backend's functions, from a forward and a backward implementation for each family."""
+    return {
+        definition.name: _public(definition, backward if definition.is_backward else forward)
+        for family, (forward, backward) in implementations.items()
+        for definition in definitions(family)
+    }
+
+
+def _public(definition: Definition, implementation: Function) -> Function:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        arguments = definition.validated(args, kwargs)
+        check_contents(arguments)
+        return _widened(implementation, **arguments)
+
+    return definition.labelled(function)
 
 
 def _is_float(value: Any) -> bool:

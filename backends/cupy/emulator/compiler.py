@@ -8,9 +8,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from convspec.spec.errors import ConvspecError
 
@@ -46,7 +46,7 @@ def _cache_folder() -> Path:
 
 
 @cache
-def compiled(source: str, expression: str) -> Any:
+def compiled(source: str, expression: str) -> Callable[..., bool]:
     command, identity = compiler()
     runtime = Path(__file__).with_name("runtime.cuh").read_text(encoding="utf-8")
     text = f"{runtime}\n{source}\nEMULATE({expression})\n"
@@ -67,4 +67,10 @@ def compiled(source: str, expression: str) -> Any:
     launch = ctypes.CDLL(str(library)).launch
     launch.argtypes = [ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_bool, ctypes.c_bool]
     launch.restype = ctypes.c_bool
-    return launch
+
+    def call(*arguments: object) -> bool:
+        return bool(launch(*arguments))
+
+    # The traceback of a crash then names the kernel.
+    call.__code__ = call.__code__.replace(co_name=expression)
+    return call

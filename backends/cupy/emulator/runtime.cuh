@@ -113,8 +113,13 @@ static inline void __syncthreads() {
     swapcontext(&emulator::fibers[threadIdx.x], &emulator::scheduler);
 }
 
-static inline void atomicAdd(float* to, float amount) { *to += amount, emulator::used_atomics = true; }
-static inline void atomicAdd(double* to, double amount) { *to += amount, emulator::used_atomics = true; }
+template <typename S> static inline S atomicAdd(S* to, S amount) {
+    emulator::used_atomics = true;
+    return std::exchange(*to, *to + amount);
+}
+
+template <typename T> static inline T __ldg(const T* from) { return *from; }
+static inline unsigned __umulhi(unsigned a, unsigned b) { return unsigned(static_cast<unsigned long long>(a) * b >> 32); }
 
 static inline void any_order_will_do() { emulator::used_atomics = true; }
 

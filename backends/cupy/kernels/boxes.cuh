@@ -10,7 +10,7 @@ template <typename T> __device__ Index image_of(const Tensor<const T>& rois, Ind
 
 // Visits the samples of a regular grid that lie within `margin` of the outermost pixel centres, and counts them.
 template <typename S, typename Visit>
-__device__ Index each_kept_sample(const S (&first)[2], const S (&pitch)[2], const Index (&samples)[2], const Index* size,
+__device__ Long each_kept_sample(const S (&first)[2], const S (&pitch)[2], const Index (&samples)[2], const Length* size,
                                   S margin, Visit visit) {
     Footprint<S, 2, 2> footprint;
     const auto place = [&](int axis, Index k) {
@@ -18,7 +18,7 @@ __device__ Index each_kept_sample(const S (&first)[2], const S (&pitch)[2], cons
         footprint.along[axis] = make_taps<2>(position, size[axis], BORDER);
         return position >= -margin && position <= S(size[axis] - 1) + margin;
     };
-    Index kept = 0;
+    Long kept = 0;
     for (Index a = 0; a < samples[0]; ++a) {
         if (!place(0, a)) continue;
         for (Index b = 0; b < samples[1]; ++b) {

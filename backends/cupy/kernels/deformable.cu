@@ -5,13 +5,13 @@
 // One thread's share: a few `lanes` of threads split the channels of one sample, VEC at a time.
 template <typename T> struct DeformedTap {
     using S = Sum<T>;
-    Index lane, group, tap, window, item, row, column;
+    Index lane, group, tap, window, item, row, column, per_group;
     S scale;
     Footprint<S, 2, 2> footprint;
 
     __device__ DeformedTap(const Tensor<const T>& x, const Tensor<const T>& offset, const Tensor<const T>& mask,
-                           Index first, Index lanes, const Axes& kernel, const Axes& stride, const Axes& padding,
-                           const Axes& dilation) {
+                           Index first, const Length& lanes, const Axes& kernel, const Axes& stride,
+                           const Axes& padding, const Axes& dilation) {
         window = thread_index();
         lane = peel(window, lanes);
         group = peel(window, offset.size[1]);
@@ -19,7 +19,9 @@ template <typename T> struct DeformedTap {
         item = first + window;
         column = peel(item, offset.size[5]);
         row = peel(item, offset.size[4]);
-        const Index windows[2] = {row, column}, taps[2] = {tap / kernel[2], tap % kernel[2]};
+        const Index tap_row = quotient(tap, kernel[2]);
+        const Index windows[2] = {row, column}, taps[2] = {tap_row, tap - tap_row * kernel[2]};
+        per_group = quotient(x.size[3], offset.size[1]);
 #pragma unroll
         for (int axis = 0; axis < 2; ++axis) {
             const Index regular = windows[axis] * stride[1 + axis] - padding[1 + axis] + taps[axis] * dilation[1 + axis];
@@ -29,45 +31,46 @@ template <typename T> struct DeformedTap {
         scale = mask.data ? widen(*mask.at(item, group, tap, row, column)) : 1;
     }
 
-    // Calls visit(channel, its place among the columns).
+    // Calls visit(channel, its offset among the columns).
     template <int VEC, typename Visit>
-    __device__ void each_channel(const Tensor<S>& columns, Index per_group, Index lanes, Visit visit) const {
+    __device__ void each_channel(const Tensor<T>& columns, Index lanes, Visit visit) const {
         for (Index c = group * per_group + lane * VEC; c < (group + 1) * per_group; c += lanes * VEC) {
             Index weight_group = c;
             const Index within_group = peel(weight_group, columns.size[3]);
-            visit(c, columns.at(weight_group, window, tap, within_group));
+            visit(c, Index(columns.at(weight_group, window, tap, within_group) - columns.data));
         }
     }
 };
 
-// variants: VEC = 1, 4
+// variants: VEC = 1, 4, 8
 template <typename T, int VEC>
 __global__ void deform_columns(Index count, Packed<const T> x, Tensor<const T> offset, Tensor<const T> mask,
-                               Packed<Sum<T>> columns, Index first, Index lanes, Axes kernel, Axes stride, Axes padding,
+                               Packed<T> columns, Index first, Length lanes, Axes kernel, Axes stride, Axes padding,
                                Axes dilation) {
     if (thread_index() >= count) return;
     const DeformedTap<T> at(x, offset, mask, first, lanes, kernel, stride, padding, dilation);
-    at.template each_channel<VEC>(columns, x.size[3] / offset.size[1], lanes, [&](Index c, Sum<T>* to) {
-        store_vector(to, at.footprint.template gather<VEC>(x.at(at.item) + c, x.stride + 1) * at.scale);
+    at.template each_channel<VEC>(columns, lanes, [&](Index c, Index place) {
+        const auto sample = at.footprint.template gather<VEC>(x.at(at.item) + c, x.stride + 1);
+        store_vector(columns.data + place, sample * at.scale);
     });
 }
 
-// `columns` comes in holding their gradient and leaves holding the columns themselves, for the weight's gradient.
+// It also writes the columns, for the weight's gradient. `by_column` is their gradient, with the same strides.
 // variants: VEC = 1, 4
 template <typename T, int VEC>
 __global__ void deform_columns_backward(Index count, Packed<const T> x, Tensor<const T> offset, Tensor<const T> mask,
-                                        Packed<Sum<T>> columns, Packed<Sum<T>> dx, Tensor<Sum<T>> doffset,
-                                        Tensor<Sum<T>> dmask, Index first, Index lanes, Axes kernel, Axes stride,
-                                        Axes padding, Axes dilation) {
+                                        Packed<const Sum<T>> by_column, Packed<T> columns, Packed<Sum<T>> dx,
+                                        Tensor<Sum<T>> doffset, Tensor<Sum<T>> dmask, Index first, Length lanes,
+                                        Axes kernel, Axes stride, Axes padding, Axes dilation) {
     if (thread_index() >= count) return;
     const DeformedTap<T> at(x, offset, mask, first, lanes, kernel, stride, padding, dilation);
     Sum<T> slopes[2] = {}, by_scale = 0;
-    at.template each_channel<VEC>(columns, x.size[3] / offset.size[1], lanes, [&](Index c, Sum<T>* column) {
-        const auto incoming = load_vector<VEC>(column);
-        at.footprint.scatter(dx.at(at.item) + c, dx.stride + 1, incoming * at.scale);
+    at.template each_channel<VEC>(columns, lanes, [&](Index c, Index place) {
+        const auto incoming = load_vector<VEC>(by_column.data + place);
         const auto sample = at.footprint.differentiate(x.at(at.item) + c, x.stride + 1, incoming, slopes);
+        at.footprint.scatter(dx.at(at.item) + c, dx.stride + 1, incoming * at.scale);
         by_scale += dot(sample, incoming);
-        store_vector(column, sample * at.scale);
+        store_vector(columns.data + place, sample * at.scale);
     });
 #pragma unroll
     for (int axis = 0; axis < 2; ++axis) {

@@ -1,19 +1,34 @@
 // Averages of bilinear samples over the bins of boxes.
 #include "boxes.cuh"
 
+template <typename T>
+__global__ void check_boxes(Index count, Tensor<const T> rois, Tensor<Long> alarm, Index images, bool is_ordered) {
+    const Index box = thread_index();
+    if (box >= count) return;
+    const Index image = image_of(rois, box, images);
+    bool is_valid = image >= 0 && Sum<T>(image) == read(rois.at(box));
+#pragma unroll
+    for (int axis = 0; axis < 2; ++axis) {
+        const Sum<T> low = read(rois.at(box, 1 + axis)), high = read(rois.at(box, 3 + axis));
+        is_valid = is_valid && isfinite(low) && isfinite(high) && (high >= low || !is_ordered);
+    }
+    if (!is_valid) sound(alarm);
+}
+
 // x is (N, H, W, C) and y is (R, bin row, bin column, C); a thread takes VEC channels of one bin. If `offset` is
 // present, it moves each bin.
 template <typename T, int VEC> struct AlignedBin {
     using S = Sum<T>;
-    // A finite limit, so that a box of infinite size still ends.
+    // A finite limit, so that a vast box still ends.
     static constexpr Index MOST_SAMPLES = 1 << 24;
     Index channel, bin[2], box, image, samples[2];
     S start[2], pitch[2], reach[2], per_sample;
 
-    __device__ AlignedBin(const Index* x_size, const Index* y_size, const Tensor<const T>& rois,
-                          const Tensor<const T>& offset, S spatial_scale, Index sampling_ratio, bool aligned, S gamma) {
+    __device__ AlignedBin(const Length* x_size, const Length* y_size, const Tensor<const T>& rois,
+                          const Tensor<const T>& offset, const Length& vectors, S spatial_scale, Index sampling_ratio,
+                          bool aligned, S gamma) {
         box = thread_index();
-        channel = peel(box, y_size[3] / VEC) * VEC;
+        channel = peel(box, vectors) * VEC;
         bin[1] = peel(box, y_size[2]);
         bin[0] = peel(box, y_size[1]);
         image = image_of(rois, box, x_size[0]);
@@ -25,23 +40,25 @@ template <typename T, int VEC> struct AlignedBin {
             pitch[axis] = length / S(greater(samples[axis], 1));
             start[axis] = low * spatial_scale - S(aligned) / 2 + S(bin[axis]) * length;
             reach[axis] = gamma * extent;
+            // The check of the boxes does not hold this kernel back, and such a box would take for ever.
+            if (!isfinite(extent)) image = -1;
             if (offset.data) start[axis] += reach[axis] * widen(*offset.at(box, 1 - axis, bin[0], bin[1]));
         }
-        per_sample = 1 / S(greater(samples[0] * samples[1], 1));
+        per_sample = 1 / fmax(S(samples[0]) * S(samples[1]), S(1));
     }
 
-    template <typename Visit> __device__ void each_sample(const Index* x_size, Visit visit) const {
+    template <typename Visit> __device__ void each_sample(const Length* x_size, Visit visit) const {
         const S first[2] = {start[0] + pitch[0] / 2, start[1] + pitch[1] / 2};
         if (image >= 0) each_kept_sample(first, pitch, samples, x_size + 1, S(1), visit);
     }
 };
 
-// variants: VEC = 1, 4
+// variants: VEC = 1, 4, 8
 template <typename T, int VEC>
 __global__ void roi_align(Index count, Packed<const T> x, Tensor<const T> rois, Tensor<const T> offset, Packed<T> y,
-                          Sum<T> spatial_scale, Index sampling_ratio, bool aligned, Sum<T> gamma) {
+                          Length vectors, Sum<T> spatial_scale, Index sampling_ratio, bool aligned, Sum<T> gamma) {
     if (thread_index() >= count) return;
-    const AlignedBin<T, VEC> at(x.size, y.size, rois, offset, spatial_scale, sampling_ratio, aligned, gamma);
+    const AlignedBin<T, VEC> at(x.size, y.size, rois, offset, vectors, spatial_scale, sampling_ratio, aligned, gamma);
     Vector<Sum<T>, VEC> total = {};
     at.each_sample(x.size, [&](const auto& footprint) {
         total += footprint.template gather<VEC>(x.at(at.image) + at.channel, x.stride + 1);
@@ -54,9 +71,9 @@ __global__ void roi_align(Index count, Packed<const T> x, Tensor<const T> rois, 
 template <typename T, int VEC>
 __global__ void roi_align_backward(Index count, Packed<const T> grad, Packed<const T> x, Tensor<const T> rois,
                                    Tensor<const T> offset, Packed<Sum<T>> dx, Tensor<Sum<T>> doffset,
-                                   Sum<T> spatial_scale, Index sampling_ratio, bool aligned, Sum<T> gamma) {
+                                   Length vectors, Sum<T> spatial_scale, Index sampling_ratio, bool aligned, Sum<T> gamma) {
     if (thread_index() >= count) return;
-    const AlignedBin<T, VEC> at(dx.size, grad.size, rois, offset, spatial_scale, sampling_ratio, aligned, gamma);
+    const AlignedBin<T, VEC> at(dx.size, grad.size, rois, offset, vectors, spatial_scale, sampling_ratio, aligned, gamma);
     const auto incoming = load_vector<VEC>(grad.at(at.box, at.bin[0], at.bin[1], at.channel)) * at.per_sample;
     Sum<T> slopes[2] = {};
     at.each_sample(dx.size, [&](const auto& footprint) {
@@ -64,8 +81,10 @@ __global__ void roi_align_backward(Index count, Packed<const T> grad, Packed<con
         if (offset.data) footprint.differentiate(x.at(at.image) + at.channel, x.stride + 1, incoming, slopes);
     });
 #pragma unroll
-    for (int axis = 0; axis < 2; ++axis) {
-        if (offset.data) atomicAdd(doffset.at(at.box, 1 - axis, at.bin[0], at.bin[1]), slopes[axis] * at.reach[axis]);
+    for (int axis = 0; offset.data && axis < 2; ++axis) {
+        Sum<T>* to = doffset.at(at.box, 1 - axis, at.bin[0], at.bin[1]);
+        if (vectors % WARP == 0) atomic_add_warp(to, slopes[axis] * at.reach[axis]);
+        else atomicAdd(to, slopes[axis] * at.reach[axis]);
     }
 }
 
@@ -75,7 +94,7 @@ template <typename T> struct SensitiveBin {
     Index bin[2], output, box, image, channel, pair, part[2], samples[2];
     S start[2], pitch[2], reach[2];
 
-    __device__ SensitiveBin(const Index* x_size, const Index* y_size, const Tensor<const T>& rois,
+    __device__ SensitiveBin(const Length* x_size, const Length* y_size, const Tensor<const T>& rois,
                             const Tensor<const T>& offset, const Axes& groups, S spatial_scale, Index per_part, S gamma) {
         box = thread_index();
         bin[1] = peel(box, y_size[3]);
@@ -85,8 +104,8 @@ template <typename T> struct SensitiveBin {
         pair = 2 * (output / (y_size[1] / (offset.size[1] / 2)));
 #pragma unroll
         for (int axis = 0; axis < 2; ++axis) {
-            channel = channel * groups[1 + axis] + bin[axis] * groups[1 + axis] / y_size[2 + axis];
-            part[axis] = bin[axis] * offset.size[2 + axis] / y_size[2 + axis];
+            channel = channel * groups[1 + axis] + Index(Long(bin[axis]) * groups[1 + axis] / y_size[2 + axis]);
+            part[axis] = Index(Long(bin[axis]) * offset.size[2 + axis] / y_size[2 + axis]);
         }
 #pragma unroll
         for (int axis = 0; axis < 2; ++axis) {
@@ -101,8 +120,8 @@ template <typename T> struct SensitiveBin {
     }
 
     // Returns one over the number of samples that are kept.
-    template <typename Visit> __device__ S each_sample(const Index* x_size, Visit visit) const {
-        return 1 / S(greater(each_kept_sample(start, pitch, samples, x_size + 2, S(0.5), visit), 1));
+    template <typename Visit> __device__ S each_sample(const Length* x_size, Visit visit) const {
+        return 1 / fmax(S(each_kept_sample(start, pitch, samples, x_size + 2, S(0.5), visit)), S(1));
     }
 };
 

@@ -119,15 +119,19 @@ template <typename S, int RANK, int TAPS> struct Footprint {
     }
 };
 
+// The channels that a thread samples together, so that their loads overlap. Large footprints have loads enough.
+template <int RANK, int TAPS> constexpr int CHANNELS_IN_FLIGHT = RANK * TAPS <= 4 ? 4 : 1;
+
 // One thread's share of sampling (N, C, ...) data: one position, and a run of channels. Neighbouring threads take
 // neighbouring positions, which coalesces without a change of layout.
 struct ChannelRun {
     Index item, position, first_channel, stop_channel;
 
-    __device__ ChannelRun(Index channels, Index positions, Index run) {
+    __device__ ChannelRun(Index channels, const Length& positions, const Length& runs) {
+        const Index length = quotient(channels + runs - 1, runs);
         item = thread_index();
         position = peel(item, positions);
-        first_channel = peel(item, (channels + run - 1) / run) * run;
-        stop_channel = lesser(first_channel + run, channels);
+        first_channel = peel(item, runs) * length;
+        stop_channel = lesser(first_channel + length, channels);
     }
 };

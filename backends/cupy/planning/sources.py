@@ -15,7 +15,7 @@ import numpy as np
 
 DType = np.dtype[Any]
 
-FOLDER = Path(__file__).with_name("kernels")
+FOLDER = Path(__file__).parents[1] / "kernels"
 C_TYPES: dict[DType, str] = {
     np.dtype(np.float64): "double",
     np.dtype(np.float32): "float",
@@ -55,6 +55,9 @@ class Kernel:
     """The values that the constants may take together."""
     parameters: tuple[Parameter, ...]
     has_barrier: bool
+
+    def source_with(self, index_bits: int) -> str:
+        return f"#define INDEX_BITS {index_bits}\n{self.source}"
 
     def expression(self, dtypes: tuple[DType, ...], variant: tuple[int, ...]) -> str:
         return (
