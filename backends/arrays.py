@@ -12,6 +12,7 @@ import numpy as np
 from convspec.backends import trouble
 from convspec.backends.layouts import MARGIN, Placement
 from convspec.backends.resident import watch_resident_memory
+from convspec.backends.streams import CupyStream, Stream, TorchStream
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.numerics.precision import PRECISIONS, Array
 
@@ -51,6 +52,8 @@ class NumpyArrays:
 
     has_layouts = True
     device_name = "cpu"
+    stream: Stream | None = None
+    """On CUDA, if the library lets others queue work on its stream."""
 
     def __init__(self) -> None:
         self.xp: Any = np
@@ -97,6 +100,13 @@ class NumpyArrays:
     def copy(self, source: Any, target: Any) -> Any:
         target[...] = source
 
+    def clone(self, tensor: Any) -> Any:
+        return tensor.copy()
+
+    def rolled(self, tensor: Any, shift: int) -> Any:
+        """With its elements moved on in row-major order."""
+        return self.xp.roll(tensor, shift)
+
     def watch_memory(self) -> Callable[[], int | None]:
         """The result tells the most memory taken since now, if that can be known."""
         return watch_resident_memory() if self.device_name == "cpu" else lambda: None
@@ -122,6 +132,15 @@ class CupyArrays(NumpyArrays):
             raise ConvspecError(
                 f"CuPy finds no usable GPU ({error}); it needs an NVIDIA card and driver"
             ) from None
+        try:
+            # Or every kernel would seem to fail, as CuPy compiles even its own.
+            self.xp.cuda.nvrtc.getVersion()
+        except Exception as error:
+            raise ConvspecError(
+                f"CuPy finds no CUDA compiler ({_first_line(error)}); "
+                "install the CUDA Toolkit, or CuPy with its [ctk] extra"
+            ) from None
+        self.stream = CupyStream(self.xp)
 
     def _as_storage(self, part: Any) -> Any:
         memory = self.xp.cuda.UnownedMemory(part.data.ptr, part.nbytes, part, part.device.id)
@@ -151,6 +170,14 @@ class TorchArrays(NumpyArrays):
                 f"PyTorch cannot use the device {device!r}: {str(error).splitlines()[0]}"
             ) from None
         self.device_name = str(self.device)
+        if self.device.type == "cuda":
+            self.stream = TorchStream(self.torch, self.device)
+
+    def clone(self, tensor: Any) -> Any:
+        return tensor.detach().clone()
+
+    def rolled(self, tensor: Any, shift: int) -> Any:
+        return tensor.roll(shift)
 
     def upload(self, values: Array) -> Any:
         if values.dtype.name == "bfloat16":

@@ -52,6 +52,7 @@ class Description:
     arrays: str
     device: str
     has_layouts: bool
+    has_stream: bool
     dtypes: tuple[str, ...]
     signatures: dict[str, inspect.Signature]
     supports: dict[str, str]
@@ -148,6 +149,7 @@ class Backend:
             arrays=self.arrays_name,
             device=self.arrays.device_name,
             has_layouts=self.arrays.has_layouts,
+            has_stream=self.arrays.stream is not None,
             dtypes=tuple(dtype_names(dtypes)),
             signatures={
                 name: self._signature(name) for name in sorted(wanted) if self._defines(name)

@@ -38,7 +38,8 @@ _FROZEN_SHARE = 0.5
 _CROWDED_SHARE = 0.3
 # The share of the cases that get each. The more calls a usage makes, the rarer it is.
 _USAGE_SHARES: dict[Usage | None, float] = {
-    None: 0.73,
+    None: 0.68,
+    "queued": 0.05,
     "inference": 0.15,
     "twice": 0.1,
     "repeated": 0.02,

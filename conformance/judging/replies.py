@@ -33,6 +33,7 @@ _USAGE_WORDS = {
     "inference": "under no_grad",
     "twice": "when a second call comes before the backward pass",
     "repeated": "when the same call is made again and again",
+    "queued": "when its stream is busy, as if it ran on another one without waiting",
 }
 
 

@@ -49,7 +49,8 @@ def request_for(
         wanted = wanted or case.differentiable
         keywords = backend.backward_keywords.get(operator.name, keywords)
         tensors[GRAD] = case.tensors[GRAD] if is_blind else case.grad
-    layouts = case.layouts if backend.description.has_layouts else {}
+    # A queued call writes to its inputs, which a broadcast one does not allow.
+    layouts = case.layouts if backend.description.has_layouts and usage != "queued" else {}
     arguments = {
         name: TensorArgument(
             values,

@@ -128,6 +128,11 @@ class Runner:
             return [request_for(backend, case, usage=case.usage)] * REPEATS
         if case.usage == "inference" and backend.is_torch:
             return [request_for(backend, case, usage=case.usage)]
+        if case.usage == "queued" and backend.description.has_stream:
+            requests = [request_for(backend, case, usage=case.usage)]
+            if outcome.has_gradients(case.operator):
+                requests.append(request_for(backend, case, "backward", usage=case.usage))
+            return requests
         uses_autograd = backend.is_torch and not backend.has_backward_function(case.operator.name)
         if case.usage == "twice" and uses_autograd and outcome.has_gradients(case.operator):
             return [request_for(backend, case, "backward", usage=case.usage)]

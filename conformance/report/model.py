@@ -84,12 +84,16 @@ class Timing(Record):
     shapes: dict[str, tuple[int, ...]] = {}
     is_as_stated: bool = True
     """Or else it is the nearest workload that the backend accepts, and is not compared."""
+    scale: int = 1
+    """How many times the workload's batch it has, so as to fill a GPU."""
     status: Literal["timed", "wrong", "too slow", "declined"]
     is_known: bool = False
     """It is wrong, but a known failure covers that."""
     note: str = ""
     seconds: float | None = None
     """The median."""
+    host_seconds: float | None = None
+    """On CUDA: how long a call takes to return. `seconds` is then the device's time alone."""
     spread: float | None = None
     """The interquartile range over the median."""
     samples: int = 0

@@ -87,19 +87,32 @@ def _disagreement_cell(row: UnitRow) -> str:
     return _figure(max((each.worst for each in row.agreements), default=None), ".2g")
 
 
-def _timing_columns() -> Iterator[Column[Timing]]:
+def _timing_columns(report: Report) -> Iterator[Column[Timing]]:
     yield Column("operator", lambda timing: timing.op)
     yield Column("dtype", lambda timing: timing.dtype)
-    yield Column("workload", lambda timing: timing.workload + ("" if timing.is_as_stated else "*"))
+    yield Column("workload", _workload_cell)
     yield Column("passes", lambda timing: timing.passes)
     yield Column("backend", lambda timing: timing.backend)
     yield Column("ms", _time_cell, "ms: the median. spread: the interquartile range over it.")
     yield Column("spread", lambda timing: _figure(timing.spread, ".0%"))
+    if any(timing.host_seconds for timing in report.timings):
+        legend = (
+            "host µs: until a call returns. Where that is given, ms is the device's time alone."
+        )
+        yield Column("host µs", lambda timing: _figure(timing.host_seconds, ".0f", 1e-6), legend)
     yield Column("GFLOP/s", lambda timing: _figure(timing.gflops, ".1f"))
     yield Column("GB/s", lambda timing: _figure(timing.gigabytes_per_second, ".1f"))
     yield Column("roofline", lambda timing: _figure(timing.roofline_share, ".0%"))
     yield Column("peak MB", lambda timing: _figure(timing.peak_bytes, ".0f", unit=1e6))
     yield Column("speed-up", lambda timing: _figure(timing.speedup, ".2f"))
+
+
+def _workload_cell(timing: Timing) -> str:
+    name = timing.workload + ("" if timing.is_as_stated else "*")
+    if timing.scale == 1:
+        return name
+    first_shape = "x".join(map(str, next(iter(timing.shapes.values()))))
+    return f"{name}, {timing.scale} times the batch ({first_shape})"
 
 
 def _time_cell(timing: Timing) -> Cell:
@@ -179,7 +192,7 @@ def coverage(report: Report) -> dict[str, tuple[int, int]]:
 
 
 def timings(report: Report) -> Table:
-    return _table(_timing_columns(), report.timings, _timing_remarks(report))
+    return _table(_timing_columns(report), report.timings, _timing_remarks(report))
 
 
 def _timing_remarks(report: Report) -> Iterator[str]:

@@ -52,7 +52,10 @@ def write_script(
     body = _arguments(description, request, dtype, options, sources)
     if options.has_poisoned_heap:
         body.append(f"poison_heap({block_sizes(request.results)})")
-    call_lines = _call(description, request, failure) + _wait(description)
+    call_lines = _call(description, request, failure)
+    if request.usage == "queued":
+        call_lines = _queued(description, request, failure, call_lines)
+    call_lines += _wait(description)
     if failure.kind == "modified_input":
         contents = "[str(memory.tolist()) for _, memory, _ in blocks.values()]"
         body += [f"before = {contents}", *call_lines, f"assert before == {contents}"]
@@ -141,6 +144,32 @@ def _wait(description: Description) -> list[str]:
     if description.device != "cpu":
         return [f"torch.accelerator.synchronize({description.device!r})"]
     return []
+
+
+def _queued(
+    description: Description, request: Request, failure: Failure, call_lines: list[str]
+) -> list[str]:
+    """As worker/queueing.py makes the call."""
+    is_torch = library_of(description) == "torch"
+    copy = ".detach().clone()" if is_torch else ".copy()"
+    ballast = "cupy.empty(2**26, 'float32')"
+    if is_torch:
+        ballast = f"torch.empty(2**26, device={description.device!r})"
+    lines = [
+        f"inputs, ballast = [{', '.join(request.plain_data)}], {ballast}",
+        f"originals = [tensor{copy} for tensor in inputs]",
+        "for tensor in [*inputs, *[ballast] * 200]:  # keeps the stream busy",
+        "    tensor[...] = 0",
+        "for tensor, original in zip(inputs, originals):",
+        "    tensor[...] = original",
+        *call_lines,
+    ]
+    if failure.kind != "value" or failure.tensor is None:
+        return lines
+    result = failure.tensor
+    if result not in request.outputs:
+        result = f"gradients[{result.removeprefix('d')!r}]"
+    return [*lines, f"{result} = {result}{copy}  # the next work on the stream"]
 
 
 def _call(description: Description, request: Request, failure: Failure | None = None) -> list[str]:

@@ -20,7 +20,7 @@ from convspec.conformance.judging.runner import Runner
 from convspec.conformance.reproducers.preamble import ScriptOptions
 from convspec.conformance.reproducers.scripts import write_script
 from convspec.conformance.settings import LONGEST_TIMEOUT
-from convspec.conformance.worker.processes import NO_MALLOC_CACHE, NO_TELEMETRY
+from convspec.conformance.worker.processes import LIBRARY_SETTINGS, NO_MALLOC_CACHE
 from convspec.conformance.worker.protocol import Request
 from convspec.conformance.worker.worker import Caller
 
@@ -30,6 +30,8 @@ _LONGEST_RUN = 1_000_000
 _SHORTEST_HANG = 3
 # A failure that came back twice may still come only now and then.
 _SECOND_TRIES = 30
+# A kernel tunes itself only after some calls, and its first launch may wait for the card.
+_NEED_A_WARM_UP = ("repeated", "queued")
 # The end of what a script prints, which holds its traceback.
 _TELLING_BYTES = 20_000
 # Linux takes no longer argument.
@@ -91,7 +93,7 @@ def _scripts(runner: Runner, reproduction: Reproduction) -> Iterator[str]:
     options = ScriptOptions(
         has_margins=is_not_finite or bool(earlier) or failure.kind == "modified_input",
         has_poisoned_heap=is_not_finite,
-        tries=max(reproduction.tries, _SECOND_TRIES if failure.usage == "repeated" else 1),
+        tries=max(reproduction.tries, _SECOND_TRIES if failure.usage in _NEED_A_WARM_UP else 1),
         hang_seconds=_hang_seconds(runner.worker, reproduction),
     )
     yield write(earlier, options)
@@ -124,7 +126,7 @@ def _fails(script: str, kind: FailureKind, seconds: float) -> bool | None:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=errors if is_asserted else subprocess.DEVNULL,
-            env=NO_TELEMETRY | dict(os.environ),
+            env=LIBRARY_SETTINGS | dict(os.environ),
             start_new_session=True,
         ) as process,
     ):

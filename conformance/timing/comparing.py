@@ -81,13 +81,13 @@ def _without_wrong_kernels(timings: Sequence[Timing]) -> list[Timing]:
 
 def _with_speedups(timings: Sequence[Timing], baseline: str | None) -> list[Timing]:
     baseline_seconds = {
-        (timing.workload, timing.passes): timing.seconds
+        (timing.workload, timing.scale, timing.passes): timing.seconds
         for timing in timings
         if timing.backend == baseline and timing.is_as_stated
     }
     compared = []
     for timing in timings:
-        seconds = baseline_seconds.get((timing.workload, timing.passes))
+        seconds = baseline_seconds.get((timing.workload, timing.scale, timing.passes))
         if seconds and timing.seconds and timing.is_as_stated:
             timing = timing.model_copy(update={"speedup": seconds / timing.seconds})
         compared.append(timing)

@@ -136,6 +136,13 @@ def _separable_dimensions(
     return [name for name in counts if _last_item_stands_alone(case, name)]
 
 
+def batch_dimension(call: Call) -> str | None:
+    """The one that counts the output's separate items, such as images or boxes."""
+    output = call.operator.family.differentiated
+    separable = _separable_dimensions(call.operator, tuple(call.attributes.items()), call.given)
+    return next((name for name in separable if _axes_along(call, name, output) == [0]), None)
+
+
 def _last_item_stands_alone(case: Case, dimension: str) -> bool:
     output = case.operator.family.differentiated
     picks = {dimension: [_length(case.call, dimension) - 1]}

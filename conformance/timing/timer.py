@@ -16,7 +16,7 @@ from convspec.conformance.known.excusing import excuse_for
 from convspec.conformance.report.model import TimedPasses, Timing
 from convspec.conformance.runs.run import LoadedBackend, Unit
 from convspec.conformance.timing.full_size import Found, failures_at_full_size
-from convspec.conformance.timing.workloads import WorkloadData, workload_data
+from convspec.conformance.timing.workloads import WorkloadData, filling_a_gpu, workload_data
 from convspec.conformance.worker.protocol import Reply, Request, TimingRequest
 from convspec.conformance.worker.worker import COMPILING_TIMEOUTS, Caller
 from convspec.spec.model.call import Call
@@ -57,6 +57,8 @@ def measure(
     call = stated if timing.is_as_stated else solve(domain, targets)
     if call is None:
         return _untimed(timing, "outside SUPPORTS")
+    if backend.capabilities.description.has_stream:
+        call, timing.scale = filling_a_gpu(domain, call, unit.dtype)
     data = workload_data(call, workload, unit.dtype)
     timing.shapes = {name: tensor.shape for name, tensor in data.case.inputs.items()}
     return _timed(backend, workload, data, timing)
@@ -97,6 +99,7 @@ def _timed(
         "note": "" if data.sample else "too large to check against the spec",
         "samples": len(reply.samples),
         "seconds": middle,
+        "host_seconds": reply.host_seconds,
         "spread": (high - low) / middle,
         "gflops": data.operations(request.has_backward) / middle / 1e9,
         "gigabytes_per_second": data.bytes_moved(request.has_backward) / middle / 1e9,

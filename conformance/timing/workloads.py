@@ -8,14 +8,19 @@ from math import prod
 import numpy as np
 
 from convspec.conformance.cases.case import Case
+from convspec.conformance.cases.domain import Domain
 from convspec.conformance.cases.recipe import Recipe
-from convspec.conformance.timing.sampling import Sample, sample_of
+from convspec.conformance.timing.sampling import Sample, batch_dimension, sample_of
 from convspec.spec.arguments import GRAD, VariableValue
+from convspec.spec.errors import ArgumentError
 from convspec.spec.evaluation.inspection import count_terms
 from convspec.spec.model.call import Call
 from convspec.spec.model.operator import Operator
 from convspec.spec.model.schema import Workload
 from convspec.spec.numerics.precision import PRECISIONS
+
+# An H100 moves this in 30 µs, which is ten times what a launch takes, and twice what it can cache.
+_GPU_FILLING_BYTES = 10**8
 
 
 @dataclass(frozen=True)
@@ -36,17 +41,38 @@ class WorkloadData:
     def bytes_moved(self, with_backward: bool) -> int:
         """Each pass reads its tensors and writes its results once."""
         case = self.case
-        operator = case.operator
-
-        def size_of(names: Iterable[str]) -> int:
-            return sum(
-                prod(case.call.shape(name)) * operator.dtype_of(name, case.precision).itemsize
-                for name in names
-            )
-
-        forward = size_of([*case.inputs, *operator.spec.outputs])
-        backward = size_of([*case.inputs, GRAD, *case.differentiable])
+        dtype = case.precision.name
+        forward = _forward_bytes(case.call, dtype)
+        backward = _bytes_of(case.call, dtype, [*case.inputs, GRAD, *case.differentiable])
         return forward + backward if with_backward else forward
+
+
+def _bytes_of(call: Call, dtype: str, names: Iterable[str]) -> int:
+    precision = PRECISIONS[dtype]
+    return sum(
+        prod(call.shape(name)) * call.operator.dtype_of(name, precision).itemsize for name in names
+    )
+
+
+def _forward_bytes(call: Call, dtype: str) -> int:
+    return _bytes_of(call, dtype, [*call.given, *call.operator.spec.outputs])
+
+
+def filling_a_gpu(domain: Domain, call: Call, dtype: str) -> tuple[Call, int]:
+    """With its batch doubled as often as that takes and the backend accepts, and the factor."""
+    batch = batch_dimension(call)
+    scale = 1
+    while batch and _forward_bytes(call, dtype) < _GPU_FILLING_BYTES:
+        (length,) = call.integers(batch)
+        try:
+            doubled = call.operator.call(call.variables | {batch: 2 * length}, call.given)
+        except ArgumentError:
+            break
+        if length == 0 or not domain.admits(doubled):
+            break
+        call = doubled
+        scale *= 2
+    return call, scale
 
 
 def workload_data(call: Call, workload: Workload, dtype: str) -> WorkloadData:

@@ -15,6 +15,7 @@ from convspec.conformance.worker.memory import (
     poisoned_heap,
 )
 from convspec.conformance.worker.protocol import Copies, Reply, Request
+from convspec.conformance.worker.queueing import queued
 from convspec.conformance.worker.stopwatch import sample_times, timed
 from convspec.conformance.worker.tiles import folded, repeated
 from convspec.spec.arguments import BACKWARD, GRAD
@@ -45,24 +46,41 @@ class Invocation:
     def run(self) -> Reply:
         request = self._request
         keep_freed_memory()
+        work = self._run_queued if request.usage == "queued" else self._run_passes
         with poisoned_heap(self._arrays, request.results, request.has_zeroed_heap):
-            results, seconds = timed(self._arrays, self._run_passes)
+            results, seconds = timed(self._arrays, work)
         return self._reply(results, seconds)
 
     def time(self, seconds: float) -> Reply:
-        def vary_the_data() -> None:
-            self._place(self._request.plain_data, next(_shifts))
-
         if not seconds:
-            vary_the_data()
+            self._vary_the_data()
             _, warm_up = timed(self._arrays, self._run_passes)
             return Reply("ok", seconds=warm_up)
-        samples = sample_times(self._arrays, self._run_passes, seconds, vary_the_data)
+        times = sample_times(self._arrays, self._run_passes, seconds, self._vary_the_data)
         self._place(self._request.plain_data)
         read_peak = self._arrays.watch_memory()
         results, last = timed(self._arrays, self._run_passes)
         peak_bytes = read_peak()
-        return replace(self._reply(results, last), peak_bytes=peak_bytes, samples=samples)
+        if self._arrays.stream:
+            # Work that is left on another stream escapes the timer, and so must make this wrong.
+            results, _ = timed(self._arrays, self._run_queued)
+        reply = self._reply(results, last)
+        return replace(reply, peak_bytes=peak_bytes, **times._asdict())
+
+    def _vary_the_data(self) -> None:
+        shift = next(_shifts)
+        if not self._arrays.stream:
+            self._place(self._request.plain_data, shift)
+            return
+        # On the device, as a transfer takes a thousand times as long as a kernel.
+        for tensor in self._plain_tensors():
+            tensor[...] = self._arrays.rolled(tensor, shift)
+
+    def _plain_tensors(self) -> list[DeviceArray]:
+        return [self._tensors[name] for name in self._request.plain_data]
+
+    def _run_queued(self) -> Results:
+        return queued(self._arrays, self._plain_tensors(), self._run_passes)
 
     def _place(self, names: Iterable[str], shift: int = 0) -> None:
         for name in names:

@@ -24,7 +24,12 @@ _POLL_SECONDS = 0.05
 
 NO_MALLOC_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 """Blocks from malloc's per-thread cache would escape being filled with NaN."""
-NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
+LIBRARY_SETTINGS = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    # Or JAX takes three quarters of a card in each process.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+"""For every process that runs a backend, unless the user has set them."""
 
 
 class CapturedOutput:
@@ -64,7 +69,7 @@ class Processes:
             self._launcher = subprocess.Popen(
                 [*command, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env={**NO_TELEMETRY, **environment, **os.environ},
+                env={**LIBRARY_SETTINGS, **environment, **os.environ},
                 stdin=subprocess.DEVNULL,
                 stdout=self.output.file,
                 stderr=self.output.file,

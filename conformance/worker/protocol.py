@@ -16,9 +16,10 @@ HUGE = 2**31
 Passes = Literal["forward", "backward", "forward+backward"]
 """Autodiff cannot run the backward pass alone, so there the last two are the same."""
 
-Usage = Literal["inference", "twice", "repeated"]
+Usage = Literal["inference", "twice", "repeated", "queued"]
 """Further ways in which models call a kernel: under `no_grad`; twice before either backward pass,
-as a shared layer is; and again and again with one shape, after which it may tune itself."""
+as a shared layer is; again and again with one shape, after which it may tune itself; and on a CUDA
+stream that is still busy."""
 
 ReplyKind = Literal[
     "ok", "declined", "no_gradient", "malformed", "mistake", "exception", "crash", "timeout"
@@ -151,6 +152,7 @@ class Reply:
     """The inputs whose memory changed, and for each whether only that beside its elements did."""
     seconds: float = 0.0
     samples: Sequence[float] = ()
+    host_seconds: float | None = None
     peak_bytes: int | None = None
     output: str = ""
     """What the backend printed."""

@@ -29,7 +29,7 @@ from convspec.conformance.worker.stopwatch import peak_rates
 from convspec.spec.errors import ConvspecError
 
 # Their frames are left out of a backend's traceback.
-_OWN_FILES = {"server.py", "invocation.py", "stopwatch.py", "arrays.py", "dynamo.py"}
+_OWN_FILES = {"server.py", "invocation.py", "stopwatch.py", "queueing.py", "arrays.py", "dynamo.py"}
 # A report holds one message for each finding, and a compiler's can run to megabytes.
 _LONGEST_REASON = 200
 _LONGEST_SUMMARY = 2000
