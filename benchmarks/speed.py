@@ -37,29 +37,32 @@ CPU_ROWS = (
     Row("deform_resample2d, irregular_conv2d, deformable RoI operators", "2", DEFORMABLE),
     Row("every other operator", "0.5, none under 0.2"),
 )
+DENSE = ("conv", "conv_transpose", "causal_conv1d")
+DEPTHWISE = "depthwise"
+"""Stands for the workloads of the dense families that have one input channel in each group."""
+COMPOSED = (
+    *("spatial_transform2d", "bilinear_additive_upsample", "graph_conv", "spherical_conv"),
+    *("decomposed_conv_transpose2d", "separable_conv_transpose2d"),
+)
+_MEMORY_BOUND = "1.5, or 70% of copy bandwidth"
 CUDA_ROWS = (
-    Row("deform_conv2d and RoI operators", "2", ["deform_conv2d", *ROI]),
-    Row(
-        "operators that PyTorch composes",
-        "3",
-        ["spatial_transform2d", "bilinear_additive_upsample", *DEFORMABLE],
-    ),
-    Row(
-        "memory-bound operators",
-        "1.5, or 70% of copy bandwidth",
-        ["grid_sample", "resize", "max_pool", "max_unpool", "depth_to_space", "causal_conv1d"],
-    ),
-    Row("every other operator", "0.5"),
+    Row("deformable operators", "2", ["deform_conv2d", *DEFORMABLE]),
+    Row("RoI operators", "2", ROI),
+    Row("other operators that PyTorch composes", "2", COMPOSED),
+    Row("samplers", _MEMORY_BOUND, ["affine_grid", "grid_sample", "resize", "depth_to_space"]),
+    Row("pooling", _MEMORY_BOUND, ["max_pool", "max_unpool"]),
+    Row("depthwise convolution", _MEMORY_BOUND, [DEPTHWISE]),
+    Row("dense convolution", "0.7", DENSE),
 )
 
 
 def _row_of(timing: Timing, rows: Sequence[Row]) -> Row:
-    is_dense = timing.op == "causal_conv1d" and timing.shapes["weight"][1] > 1
-    return next(
-        row
-        for row in rows
-        if not row.families or (built_in()[timing.op].spec.name in row.families and not is_dense)
-    )
+    operator = built_in()[timing.op]
+    family = operator.spec.name
+    if family in DENSE:
+        values = next(each.values for each in operator.workloads if each.about == timing.workload)
+        family = DEPTHWISE if values.get("groups") == values["C"] else family
+    return next(row for row in rows if not row.families or family in row.families)
 
 
 def print_rows(report: Report, rows: Sequence[Row], backend: str) -> None:
