@@ -1,15 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+FOR_CHECK := .venv/.installed-for-check
+# CuPy's extra, if there is a card. CUDA 13 needs driver 580.
+DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | head -n 1 | cut -d . -f 1)
+CUDA = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo ,cuda13 || echo ,cuda12))
 LINKS := build/links/convspec
 JOBS ?= 2
 WHEELS ?= wheels
 OUT ?= build/gpu
 
-.PHONY: check test lint gpu docs speed links
+.PHONY: check check-all test lint gpu docs speed links
 
-# Runs the built-in backends against the spec and each other.
-check: $(INSTALLED)
+# A short run of NumPy, PyTorch and CuPy in float32, with accuracy and throughput.
+check: $(FOR_CHECK)
+	$(BIN)/python benchmarks/overview.py --jobs $(JOBS)
+
+# Every case in every dtype, on the backends that this machine can run.
+check-all: $(FOR_CHECK)
 	$(BIN)/convspec check --bench --jobs $(JOBS)
 
 # The tests start hundreds of processes, which would each compile the source if PYTHONDONTWRITEBYTECODE is set.
@@ -43,6 +51,11 @@ speed: $(INSTALLED)
 links:
 	rm -rf $(LINKS) && mkdir -p $(LINKS)
 	ln -s $(addprefix ../../../,spec backends conformance cli cli/_top/__init__.py) $(LINKS)
+
+$(FOR_CHECK): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e ".[torch$(CUDA)]"
+	touch $@
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -105,6 +105,8 @@ class Backend:
             name if family == "torch" and variant else self._setting("ARRAYS", str, "numpy").lower()
         )
         self.arrays = arrays_named(self.arrays_name)
+        if name == "cupy":
+            importlib.import_module(f"{self.origin}.cublas").require_cublas()
 
     def _setting(self, name: str, kind: Any, default: Any) -> Any:
         value = getattr(self.module, name, default)

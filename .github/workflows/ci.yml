@@ -46,6 +46,15 @@ jobs:
         uses: actions/upload-artifact@v4
         with: {name: report, path: report.html}
 
+  lowest:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.11"}
+      - run: .ci/lowest torch
+
   fuzz:
     if: github.event_name == 'schedule'
     runs-on: ubuntu-latest

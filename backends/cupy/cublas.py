@@ -10,6 +10,7 @@ import numpy as np
 from convspec.backends.cupy.planning.plan import Product
 from convspec.backends.cupy.planning.sources import sum_type
 from convspec.backends.cupy.products import leading_dimension
+from convspec.spec.errors import ConvspecError
 
 # These are the values of cuBLAS's own enumerations.
 _DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
@@ -24,6 +25,15 @@ _FACTORS = {name: np.array([0, 1], name) for name in _COMPUTE_TYPES}
 _handle_lock = Lock()
 
 
+def require_cublas() -> Any:
+    try:
+        from cupy.cuda import cublas
+    except ImportError:
+        advice = "install the CUDA Toolkit, or CuPy with its [ctk] extra"
+        raise ConvspecError(f"CuPy finds no cuBLAS; {advice}") from None
+    return cublas
+
+
 @cache
 def _handle(cublas: Any, card: int) -> int:
     """Our own, as CuPy's may have been set to use TF32."""
@@ -34,8 +44,7 @@ def _handle(cublas: Any, card: int) -> int:
 
 def matrix_product(cupy: Any, product: Product) -> Callable[[list[int]], None]:
     """Its result takes the address of every buffer."""
-    from cupy.cuda import cublas
-
+    cublas = require_cublas()
     handle = _handle(cublas, cupy.cuda.runtime.getDevice())
     # cuBLAS is column-major, so it works out the transpose: right^T @ left^T.
     views = (product.right, product.left, product.out)
