@@ -32,8 +32,13 @@ FAULTS = {
     "a flip": lambda values: values[..., ::-1] if values.shape[-1] > 1 else np.flip(values),
 }
 KNOWN = {
-    name: read_known_failures(built_in_file(name), built_in(), {name, "torch:cpu"})
-    for name in ("torch", "onnxruntime", "jax")
+    name: read_known_failures(built_in_file(name), built_in(), {name, *aliases})
+    for name, aliases in {
+        "torch": ["torch:cpu"],
+        "torch:cuda": ["torch"],
+        "onnxruntime": [],
+        "jax": [],
+    }.items()
 }
 # The others are about invalid calls, NaN and empty batches, where there is no value to get wrong.
 WITH_VALUES = [
@@ -41,6 +46,7 @@ WITH_VALUES = [
     for name, known in KNOWN.items()
     for entry in known
     for op in entry.conditions
+    if name != "torch:cuda" or name in entry.entry.backend
     if {"conform", "exact"} & set(entry.entry.demand) and "N == 0" not in entry.entry.when
 ]
 ON_DATA = ("layout(", "largest(")
@@ -69,7 +75,7 @@ def low_precision_of_torch():
 @cache
 def planted(backend):
     runner = Runner.started(Planted("numpy", built_in()), built_in())
-    declared = low_precision_of_torch() if backend == "torch" else {}
+    declared = low_precision_of_torch() if backend.startswith("torch") else {}
     return Runner(runner.worker, replace(runner.backend, low_precision=declared))
 
 

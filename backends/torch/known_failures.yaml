@@ -226,6 +226,24 @@
   elements: wrong[r, c, *i] += y[r, c, *i] < -3.4028234e38
   reason: The maximum starts from the lowest float32, so a bin with nothing above that gives it.
 
+# These two are read from PyTorch's CUDA source, and have not been seen on a card yet.
+
+- op: grid_sample
+  backend: torch:cuda
+  dtype: float64
+  kind: value
+  when: padding_mode == "reflection" and (largest(grid) + 1) / 2 >= 2147483647
+  elements: wrong[n, c, *i] += any(abs(position) >= 2147483647)
+  reason: The number of reflections overflows an int, in two dimensions as in three.
+
+- op: resize
+  backend: torch:cuda
+  kind: value
+  tensor: dx
+  when: mode == "nearest" and coordinates == "half_pixel"
+  elements: wrong[n, c, *i] += any((2*i + 1) * L % (2 * size) == 0)
+  reason: At a position exactly between two pixels, the gradient can go to the one that was not read.
+
 # The rest show only with --strict.
 
 - op: [resize, roi_pool, ps_roi_pool]
