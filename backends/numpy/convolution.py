@@ -31,7 +31,7 @@ def conv(
 ) -> Array:
     padded = pad(x, padding, padding_end, padding_mode)
     counts = window_counts(x.shape[2:], weight.shape[2:], stride, padding, padding_end, dilation)
-    return add_bias(correlation(x, weight, stride, dilation, groups).apply(padded, counts), bias)
+    return add_bias(correlation(weight, stride, dilation, groups).apply(padded, counts), bias)
 
 
 def conv_backward(
@@ -47,7 +47,7 @@ def conv_backward(
     padding_mode: str,
 ) -> dict[str, Array]:
     plan, padded = (
-        correlation(x, weight, stride, dilation, groups),
+        correlation(weight, stride, dilation, groups),
         pad(x, padding, padding_end, padding_mode),
     )
     return {
@@ -67,7 +67,7 @@ def causal(
     x: Array, weight: Array, bias: Array | None, state: Array | None, dilation: Sizes, groups: int
 ) -> Array:
     signal = _with_past(x, weight, state, dilation)
-    return add_bias(correlation(x, weight, (1,), dilation, groups).apply(signal, x.shape[2:]), bias)
+    return add_bias(correlation(weight, (1,), dilation, groups).apply(signal, x.shape[2:]), bias)
 
 
 def causal_backward(
@@ -80,7 +80,7 @@ def causal_backward(
     groups: int,
 ) -> dict[str, Array]:
     plan, signal = (
-        correlation(x, weight, (1,), dilation, groups),
+        correlation(weight, (1,), dilation, groups),
         _with_past(x, weight, state, dilation),
     )
     past, present = np.split(plan.adjoint(grad, signal.shape[2:]), [-x.shape[2]], axis=2)
@@ -101,9 +101,7 @@ def transposed(
 ) -> Array:
     size = uncropped_size(x.shape[2:], weight.shape[2:], stride, dilation, output_padding)
     return add_bias(
-        crop(
-            correlation(x, weight, stride, dilation, groups).adjoint(x, size), padding, padding_end
-        ),
+        crop(correlation(weight, stride, dilation, groups).adjoint(x, size), padding, padding_end),
         bias,
     )
 
@@ -120,7 +118,7 @@ def transposed_backward(
     output_padding: Sizes,
     groups: int,
 ) -> dict[str, Array]:
-    plan, padded = correlation(x, weight, stride, dilation, groups), pad(grad, padding, padding_end)
+    plan, padded = correlation(weight, stride, dilation, groups), pad(grad, padding, padding_end)
     return {
         "x": plan.apply(padded, x.shape[2:]),
         "weight": plan.weight_gradient(padded, x),

@@ -1,20 +1,25 @@
 """An unpadded convolution from a wide tensor to a narrow one, and its two adjoints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
-from math import gcd, prod
-from typing import Any
+from itertools import chain
+from math import prod
+from operator import add
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from convspec.backends.geometry import Sizes
 from convspec.backends.numpy.blocks import BLOCK, blocks
-from convspec.backends.numpy.windows import overlap_add, windows
+from convspec.backends.numpy.windows import copy_of, overlap_add, pad, windows
 from convspec.spec.numerics.precision import Array
 
-_FEWEST_DEPTHWISE_CHANNELS = 16
-_LONG_ROW = 512
+# With more outputs in a group, one product over a whole map is quicker than one for each row.
+_MOST_SHARING_OUTPUTS = 8
+# In elements. The unfolded rows should stay in the second-level cache.
+_ROW_BLOCK = 2**18
+# The phases multiply with the strides, and most of a long stride's would be empty.
+_LONGEST_PHASED_STRIDE = 2
 
 
 @dataclass(frozen=True)
@@ -107,93 +112,90 @@ def _summed_products(rows: Array, columns: Array) -> Array:
     return np.asarray(left @ right)
 
 
-class _Depthwise(Correlation):
-    """With channels innermost, where each tap is one multiplication of vectors."""
+class _SharedRows(Correlation):
+    """For groups of few channels, where copying the columns would take longer than the products.
 
-    @staticmethod
-    def _channels_last(tensor: Array) -> Array:
-        return np.moveaxis(np.ascontiguousarray(np.moveaxis(tensor, 1, -1)), -1, 1)
+    Windows are unfolded along all axes but the first. The columns of one row of the output are then
+    a run of whole rows, most of which the next one reads too.
+    """
 
-    def _contract(
-        self, view: Array, other: Array, is_weight: bool, out: Array | None = None
-    ) -> Array:
-        rank = len(self.stride)
-        taps, positions = "abd"[:rank], "ijk"[:rank]
-        kernel, narrow = f"c{taps}", f"nc{positions}"
-        formula = (
-            f"nc{taps}{positions},{kernel}->{narrow}"
-            if is_weight
-            else f"nc{taps}{positions},{narrow}->{kernel}"
-        )
-        return np.asarray(np.einsum(formula, view, other, out=out))
+    @property
+    def _by_first_tap(self) -> Array:
+        """(group, 1, output, first axis's tap and channel and the other taps)."""
+        return self.weight.swapaxes(1, 2).reshape(self.groups, 1, -1, self.weight[0].size)
 
-    def _kernel(self, weight: Array) -> Array:
-        return np.asarray(self._channels_last(weight.swapaxes(0, 1))[0])
+    def _row_columns(
+        self, wide: Array, counts: Sizes
+    ) -> Iterator[tuple[tuple[slice, slice], Array]]:
+        """A block of items and groups at a time, as (item, group, row, term, position)."""
+        kernel = (1, *self.weight.shape[3:])
+        height = (counts[0] - 1) * self.stride[0] + self.weight.shape[2]
+        view = windows(wide, kernel, (height, *counts[1:]), (1, *self.stride[1:]), self.dilation)
+        view = np.moveaxis(self._grouped(view), 3 + len(kernel), 2)
+        row = prod(counts[1:])
+        per_group = prod(view.shape[2:])
+        for items in blocks(len(wide), self.groups * per_group, _ROW_BLOCK):
+            for groups in blocks(self.groups, per_group, _ROW_BLOCK):
+                unfolded = copy_of(view[items, groups])
+                shape = (*unfolded.shape[:2], counts[0], self.weight[0].size, row)
+                steps = (per_group * shape[1], per_group, per_group // height * self.stride[0])
+                strides = [step * wide.itemsize for step in (*steps, row, 1)]
+                yield (items, groups), as_strided(unfolded, shape, strides)
 
-    def _view(self, wide: Array, counts: Sizes) -> Array:
-        return windows(
-            self._channels_last(wide), self.weight.shape[2:], counts, self.stride, self.dilation
-        )
-
-    def _zeros(self, batch: int, size: Sizes) -> Array:
-        return np.moveaxis(np.zeros((batch, *size, self.groups), self.weight.dtype), -1, 1)
+    def _by_row(self, narrow: Array) -> Array:
+        """(item, group, row, output, position)."""
+        grouped = self._grouped(narrow)
+        return grouped.reshape(*grouped.shape[:4], prod(narrow.shape[3:])).swapaxes(2, 3)
 
     def apply(self, wide: Array, counts: Sizes) -> Array:
-        narrow, kernel = self._zeros(len(wide), counts), self._kernel(self.weight)
-        for items in blocks(len(wide), prod(wide.shape[1:])):
-            self._contract(self._view(wide[items], counts), kernel, True, narrow[items])
+        narrow = np.empty((len(wide), len(self.weight), *counts), wide.dtype)
+        matrices = self._by_first_tap
+        rows = self._by_row(narrow)
+        for place, columns in self._row_columns(wide, counts):
+            np.matmul(matrices[place[1]], columns, out=rows[place])
         return narrow
 
     def weight_gradient(self, wide: Array, narrow: Array) -> Array:
-        parts = (
-            self._contract(
-                self._view(wide[items], narrow.shape[2:]), self._channels_last(narrow[items]), False
-            )
-            for items in blocks(len(wide), prod(wide.shape[1:]))
-        )
-        return np.reshape(sum(parts), self.weight.shape)
+        total = np.zeros(self._by_first_tap.shape, wide.dtype)[:, 0]
+        rows = self._by_row(np.ascontiguousarray(narrow))
+        for place, columns in self._row_columns(wide, narrow.shape[2:]):
+            total[place[1]] += (rows[place] @ columns.mT).sum(axis=(0, 2))
+        return total.reshape(self.weight.swapaxes(1, 2).shape).swapaxes(1, 2)
 
     def adjoint(self, narrow: Array, size: Sizes) -> Array:
-        wide, counts = self._zeros(len(narrow), size), narrow.shape[2:]
-        margins = [
-            (k - 1) * d // s + 1
-            for k, d, s in zip(self.weight.shape[2:], self.dilation, self.stride)
-        ]
+        """Each phase of the stride is a plain convolution, and all are done as one."""
+        if max(self.dilation) > 1 or max(self.stride) > _LONGEST_PHASED_STRIDE:
+            return super().adjoint(narrow, size)
+        weight = self._phase_weights()
+        margins = tuple(taps - 1 for taps in weight.shape[2:])
+        counts = tuple(map(add, narrow.shape[2:], margins))
+        by_phase = _SharedRows(weight, self.dilation, self.dilation, self.groups)
+        shape = (len(narrow), self.groups * self.weight.shape[1])
+        wide = np.zeros(shape + size, narrow.dtype)
         for items in blocks(len(narrow), prod(wide.shape[1:])):
-            padded = self._zeros(
-                items.stop - items.start, tuple(m + 2 * p for m, p in zip(counts, margins))
-            )
-            _spatial(padded, margins, [-p for p in margins])[...] = narrow[items]
-            self._fill_phases(wide[items], _spatial(padded, margins), counts)
+            phases = by_phase.apply(pad(narrow[items], margins, margins), counts)
+            phases = phases.reshape(len(phases), shape[1], *self.stride, *counts)
+            for phase in np.ndindex(self.stride):
+                target = wide[items, :, *map(slice, phase, size, self.stride)]
+                shared = tuple(map(slice, map(min, counts, target.shape[2:])))
+                target[..., *shared] = phases[:, :, *phase, *shared]
         return wide
 
-    def _fill_phases(self, wide: Array, source: Array, counts: Sizes) -> None:
-        """Each phase of the stride is a plain convolution, which reads backwards into the zeros
-        before `source`."""
-        kernel = self._kernel(self.weight)
-        # Taps that are a period apart land on the same phase.
-        periods = [s // gcd(s, d) for s, d in zip(self.stride, self.dilation)]
-        steps = tuple(-period * d // s for period, d, s in zip(periods, self.dilation, self.stride))
-        for first in np.ndindex(*map(min, periods, kernel.shape[1:])):
-            taps = _spatial(kernel, first, steps=periods)
-            phase = _spatial(wide, [k * d for k, d in zip(first, self.dilation)], steps=self.stride)
-            reach = tuple(m - (k - 1) * step for m, k, step in zip(counts, taps.shape[1:], steps))
-            view = windows(source, taps.shape[1:], reach, (1,) * len(counts), steps)
-            self._contract(view, taps, True, _spatial(phase, [0] * len(reach), reach))
+    def _phase_weights(self) -> Array:
+        """(group and channel and phase, output, *taps), with the taps reversed."""
+        kernel = self.weight.shape[2:]
+        spare = tuple(-taps % stride for taps, stride in zip(kernel, self.stride))
+        weight = pad(self.weight, (0,) * len(kernel), spare)
+        split = [(taps // stride, stride) for taps, stride in zip(weight.shape[2:], self.stride)]
+        weight = weight.reshape(self.groups, -1, weight.shape[1], *chain(*split))
+        tap_axes = range(3, weight.ndim, 2)
+        phase_axes = range(4, weight.ndim, 2)
+        weight = np.flip(weight, tuple(tap_axes)).transpose(0, 2, *phase_axes, 1, *tap_axes)
+        return weight.reshape(-1, *weight.shape[-1 - len(kernel) :])
 
 
-def _spatial(
-    tensor: Array, starts: Sequence[int], stops: Sequence[int] = (), steps: Sequence[int] = ()
-) -> Array:
-    index: Any = (..., *(slice(*limits) for limits in zip_longest(starts, stops, steps)))
-    return np.asarray(tensor[index])
-
-
-def correlation(
-    x: Array, weight: Array, stride: Sizes, dilation: Sizes, groups: int
-) -> Correlation:
-    is_depthwise = weight.shape[:2] == (groups, 1) and groups >= _FEWEST_DEPTHWISE_CHANNELS
-    # Long rows are quick as they are, and slow to transpose.
-    return (_Depthwise if is_depthwise and x.shape[-1] < _LONG_ROW else Correlation)(
-        weight, stride, dilation, groups
-    )
+def correlation(weight: Array, stride: Sizes, dilation: Sizes, groups: int) -> Correlation:
+    has_small_groups = groups > 1 and len(weight) // groups <= _MOST_SHARING_OUTPUTS
+    windows_overlap = weight.ndim > 3 and dilation[0] == 1 and weight.shape[2] > stride[0]
+    method = _SharedRows if has_small_groups and windows_overlap else Correlation
+    return method(weight, stride, dilation, groups)

@@ -1,5 +1,6 @@
 """Deformable convolution: one sparse product to sample, then one dense product."""
 
+from collections.abc import Iterator
 from math import prod
 from typing import Any
 
@@ -10,6 +11,9 @@ from convspec.backends.numpy.blocks import BLOCK, blocks, by_items
 from convspec.backends.numpy.convolution import add_bias, bias_gradient
 from convspec.backends.numpy.sampling import Sampler, from_rows, linear_taps, row_dots, to_rows
 from convspec.spec.numerics.precision import Array
+
+# In elements. Smaller blocks would stay in a nearer cache, but each costs a sparse matrix.
+_COLUMN_BLOCK = 2 * BLOCK
 
 
 class _Deformation:
@@ -35,7 +39,7 @@ class _Deformation:
         self.sample_shape = (batch, *self.counts, self.taps, offset_groups)
         self._row_width = channels // offset_groups
         self.scale = None if mask is None else self._by_sample(mask)
-        self.matrices = np.moveaxis(weight, 1, -1).reshape(groups, len(weight) // groups, -1)
+        self._terms = weight[0].size
 
         taps = []
         for axis in range(2):
@@ -64,7 +68,7 @@ class _Deformation:
 
     def to_columns(self, samples: Array) -> Array:
         """(group, position, tap and channel)."""
-        positions, width = prod(self.sample_shape[:3]), self.matrices.shape[2]
+        positions, width = prod(self.sample_shape[:3]), self._terms
         split = samples.reshape(positions, self.taps, self.groups, width // self.taps)
         return split.transpose(2, 0, 1, 3).reshape(self.groups, positions, width)
 
@@ -92,25 +96,32 @@ def conv_backward(
     return {**gradients, "bias": bias_gradient(grad)}
 
 
-def _conv(x: Array, offset: Array, weight: Array, mask: Array | None, **geometry: Any) -> Array:
-    rows, y = (
-        _pixel_rows(x, geometry["offset_groups"]),
-        np.empty((len(x), *offset.shape[2:], len(weight)), x.dtype),
-    )
-    for part in blocks(
-        offset.shape[2], len(x) * offset.shape[3] * geometry["groups"] * weight[0].size, 4 * BLOCK
-    ):
-        plan = _Deformation(
-            x,
-            offset[:, :, part],
-            weight,
-            mask if mask is None else mask[:, :, part],
-            part.start,
-            **geometry,
+def _in_row_blocks(
+    x: Array, offset: Array, weight: Array, mask: Array | None, geometry: dict[str, Any]
+) -> Iterator[tuple[slice, _Deformation]]:
+    """A few rows of the output at a time."""
+    per_row = len(x) * offset.shape[3] * geometry["groups"] * weight[0].size
+    for part in blocks(offset.shape[2], per_row, _COLUMN_BLOCK):
+        part_of_mask = None if mask is None else mask[:, :, part]
+        yield (
+            part,
+            _Deformation(x, offset[:, :, part], weight, part_of_mask, part.start, **geometry),
         )
-        result = plan.to_columns(plan.sampler.matrix(plan.scale) @ rows) @ plan.matrices.mT
+
+
+def _conv(x: Array, offset: Array, weight: Array, mask: Array | None, **geometry: Any) -> Array:
+    rows = _pixel_rows(x, geometry["offset_groups"])
+    y = np.empty((len(x), *offset.shape[2:], len(weight)), x.dtype)
+    matrices = _matrices(weight, geometry["groups"])
+    for part, plan in _in_row_blocks(x, offset, weight, mask, geometry):
+        result = plan.to_columns(plan.sampler.matrix(plan.scale) @ rows) @ matrices.mT
         y[:, part] = result.swapaxes(0, 1).reshape(y[:, part].shape)
     return np.moveaxis(y, -1, 1)
+
+
+def _matrices(weight: Array, groups: int) -> Array:
+    """(group, output, tap and channel)."""
+    return np.moveaxis(weight, 1, -1).reshape(groups, len(weight) // groups, -1)
 
 
 def _pixel_rows(x: Array, offset_groups: int) -> Array:
@@ -120,22 +131,26 @@ def _pixel_rows(x: Array, offset_groups: int) -> Array:
 def _conv_backward(
     grad: Array, x: Array, offset: Array, weight: Array, mask: Array | None, **geometry: Any
 ) -> dict[str, Array]:
-    plan, groups = _Deformation(x, offset, weight, mask, 0, **geometry), geometry["groups"]
     rows = _pixel_rows(x, geometry["offset_groups"])
-    grad_rows = to_rows(grad).reshape(-1, groups, len(weight) // groups).swapaxes(0, 1)
-    grad_samples = plan.from_columns(grad_rows @ plan.matrices)
-    matrix = plan.sampler.matrix(plan.scale)
-    grad_weight = (grad_rows.mT @ plan.to_columns(matrix @ rows)).reshape(
-        len(weight), *weight.shape[2:], -1
-    )
-    by_position = plan.sampler.position_gradient(rows, grad_samples)
-    gradients = {"x": from_rows(matrix.T @ grad_samples, x.shape[2:]).reshape(x.shape)}
+    matrices = _matrices(weight, geometry["groups"])
+    by_rows = np.zeros_like(rows)
+    by_matrices = np.zeros_like(matrices)
+    gradients = {"offset": np.empty(offset.shape, x.dtype)}
     if mask is not None:
-        gradients["mask"] = plan.by_tap(
-            row_dots(plan.sampler.matrix() @ rows, grad_samples)[None]
-        ).reshape(mask.shape)
-        by_position *= plan.scale
-    return gradients | {
-        "offset": plan.by_tap(by_position).reshape(offset.shape),
-        "weight": np.moveaxis(grad_weight, -1, 1),
-    }
+        gradients["mask"] = np.empty(mask.shape, x.dtype)
+    for part, plan in _in_row_blocks(x, offset, weight, mask, geometry):
+        grad_rows = to_rows(grad[:, :, part]).reshape(-1, *matrices.shape[:2]).swapaxes(0, 1)
+        by_samples = plan.from_columns(grad_rows @ matrices)
+        matrix = plan.sampler.matrix(plan.scale)
+        by_matrices += grad_rows.mT @ plan.to_columns(matrix @ rows)
+        by_rows += matrix.T @ by_samples
+        by_sample = {"offset": plan.sampler.position_gradient(rows, by_samples)}
+        if mask is not None:
+            by_sample["offset"] *= plan.scale
+            by_sample["mask"] = row_dots(plan.sampler.matrix() @ rows, by_samples)[None]
+        for name, values in by_sample.items():
+            target = gradients[name][:, :, part]
+            target[...] = plan.by_tap(values).reshape(target.shape)
+    dweight = by_matrices.reshape(len(weight), *weight.shape[2:], -1)
+    dx = from_rows(by_rows, x.shape[2:]).reshape(x.shape)
+    return gradients | {"x": dx, "weight": np.moveaxis(dweight, -1, 1)}

@@ -13,12 +13,17 @@ from convspec.backends.numpy.sampling import (
     Sampler,
     Taps,
     cubic_taps,
+    each_tap,
     from_rows,
     linear_taps,
     nearest_taps,
     to_rows,
 )
 from convspec.spec.numerics.precision import Array
+
+_MOST_PLANAR_CHANNELS = 3
+# In samples. Their taps should stay in the second-level cache.
+_PLANAR_BLOCK = 2**15
 
 
 def _homogeneous_points(size: Sizes, align_corners: bool, dtype: np.dtype[Any]) -> Array:
@@ -55,7 +60,9 @@ def _pad_position(
         phase = (position - low) % (2 * span or 1)
         direction = np.where(phase < span, np.int8(1), np.int8(-1))
         position = low + np.minimum(phase, 2 * span - phase)
-    return np.clip(position, 0, length - 1), direction * ((position > 0) & (position < length - 1))
+    is_inside = (position > 0) & (position < length - 1)
+    slope = is_inside if padding_mode == "border" else direction * is_inside
+    return np.clip(position, 0, length - 1), slope
 
 
 def _axis_taps(
@@ -70,21 +77,23 @@ def _axis_taps(
     else:
         position, direction = _pad_position(position, length, padding_mode, align_corners)
         taps = nearest_taps(position) if mode == "nearest" else linear_taps(position)
-    return replace(taps, gains=(direction, scale)).zero_outside(length)
+    taps = replace(taps, gains=(direction, scale))
+    # With the other paddings, a tap outside has no weight.
+    return taps.zero_outside(length) if padding_mode == "zeros" else taps.repeat_edge(length)
 
 
-def _sampler(x: Array, grid: Array, mode: str, padding_mode: str, align_corners: bool) -> Sampler:
-    size = x.shape[2:]
-    taps = [
-        _axis_taps(grid[..., -1 - axis], length, mode, padding_mode, align_corners)
-        for axis, length in enumerate(size)
-    ]
-    return Sampler(
-        taps, size, np.arange(len(x), dtype=np.int32).repeat(prod(grid.shape[1:-1])), len(x)
-    )
+def _taps(size: Sizes, grid: Array, **options: Any) -> list[Taps]:
+    return [_axis_taps(grid[..., -1 - axis], length, **options) for axis, length in enumerate(size)]
+
+
+def _sampler(x: Array, grid: Array, **options: Any) -> Sampler:
+    images = np.arange(len(x), dtype=np.int32).repeat(prod(grid.shape[1:-1]))
+    return Sampler(_taps(x.shape[2:], grid, **options), x.shape[2:], images, len(x))
 
 
 def grid_sample(x: Array, grid: Array, **options: Any) -> Array:
+    if x.shape[1] <= _MOST_PLANAR_CHANNELS:
+        return _sample_planes(x, grid, **options)
     return np.asarray(
         by_items(_sample, {"x": x, "grid": grid}, SAMPLE_COST * prod(grid.shape[1:-1]), **options)
     )
@@ -95,6 +104,26 @@ def grid_sample_backward(grad: Array, x: Array, grid: Array, **options: Any) -> 
     return dict(
         by_items(_sample_backward, batched, SAMPLE_COST * prod(grid.shape[1:-1]), **options)
     )
+
+
+def _sample_planes(x: Array, grid: Array, **options: Any) -> Array:
+    """Reads each tap where it lies. Few channels would not repay a sparse matrix."""
+    x = np.ascontiguousarray(x)
+    batch, channels, *size = x.shape
+    points = grid.reshape(batch, prod(grid.shape[1:-1]), len(size))
+    y = np.zeros((batch, channels, points.shape[1]), x.dtype)
+    for items in blocks(batch, points.shape[1], _PLANAR_BLOCK):
+        for part in blocks(points.shape[1], 1, _PLANAR_BLOCK):
+            totals = y[items, :, part]
+            starts = np.arange(len(totals))[:, None] * prod(x.shape[1:])
+            taps = _taps(x.shape[2:], points[items, part], **options)
+            for offsets, weights in each_tap(taps, x.shape[2:], starts, totals.shape[2]):
+                for channel in range(channels):
+                    # Every offset is inside, and this mode is the quickest.
+                    values = x[items].reshape(-1)[channel * prod(size) :].take(offsets, mode="wrap")
+                    values *= weights
+                    totals[:, channel] += values
+    return y.reshape(batch, channels, *grid.shape[1:-1])
 
 
 def _sample(x: Array, grid: Array, **options: Any) -> Array:

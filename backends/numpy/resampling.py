@@ -12,16 +12,14 @@ from convspec.spec.numerics.precision import Array
 class _Corners:
     """The four pixels around each position in a few planes."""
 
-    def __init__(self, planes: Array, offset: Array) -> None:
+    def __init__(self, planes: Array, offset: Array, pixels: Array) -> None:
+        """`pixels` is each pixel's own row and column."""
         count, height, width = planes.shape
         # A row and a column more let the last pixel have neighbours, of no weight.
         padded = np.empty((count, height + 1, width + 1), planes.dtype)
         padded[:, :-1, :-1], padded[:, -1], padded[:, :, -1] = planes, 0, 0
         self.shape, self.steps = padded.shape, (0, 1, width + 1, width + 2)
-        self.positions = [
-            offset[:, axis] + np.indices((height, width), planes.dtype, True)[axis]
-            for axis in range(2)
-        ]
+        self.positions = [offset[:, axis] + pixels[axis] for axis in range(2)]
         self.fractions = [
             position.clip(0, length - 1)
             for position, length in zip(self.positions, (height, width))
@@ -51,8 +49,9 @@ class _Corners:
 
 def _in_blocks(x: Array, offset: Array) -> Iterator[tuple[slice, _Corners]]:
     planes, offsets = x.reshape(-1, *x.shape[2:]), offset.reshape(-1, 2, *x.shape[2:])
-    for part in blocks(len(planes), prod(x.shape[2:]), BLOCK // 16) if x.size else ():
-        yield part, _Corners(planes[part], offsets[part])
+    pixels = np.indices(x.shape[2:], x.dtype)
+    for part in blocks(len(planes), prod(x.shape[2:]), BLOCK // 8) if x.size else ():
+        yield part, _Corners(planes[part], offsets[part], pixels)
 
 
 def resample(x: Array, offset: Array) -> Array:

@@ -1,7 +1,7 @@
 """Interpolation as a sparse matrix: weights are built once for each position and applied to all
 channels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 
 from convspec.backends.geometry import Sizes
+from convspec.backends.numpy.blocks import blocks
 from convspec.spec.numerics.precision import Array
 
 SAMPLE_COST = 8
@@ -18,6 +19,8 @@ SAMPLE_COST = 8
 _NEAR = 2**30
 _FEW_TAPS = 8
 _LONG_ROW = 16
+_FEW_CHANNELS = 5
+_CHANNELS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -81,9 +84,36 @@ def cubic_taps(position: Array) -> Taps:
     return Taps(whole + np.arange(-1, 3)[:, None], basis @ powers, slope)
 
 
+def each_tap(
+    taps: Sequence[Taps], size: Sizes, starts: Array, samples: int, axis: int = -1
+) -> Iterator[tuple[Array, Array]]:
+    """Its offset and weight, as (image, sample), over the axes up to `axis`.
+
+    `starts` is a column of the images' own offsets.
+    """
+    axis %= len(taps)
+    shape = (len(taps[axis].index), len(starts), samples)
+    offsets = taps[axis].index.reshape(shape) * np.intp(prod(size[axis + 1 :]))
+    weights = taps[axis].weight.reshape(shape)
+    if axis == 0:
+        yield from zip(offsets + starts, weights)
+        return
+    for outer_offset, outer_weight in each_tap(taps, size, starts, samples, axis - 1):
+        yield from zip(outer_offset + offsets, outer_weight * weights)
+
+
 def to_rows(x: Array) -> Array:
     """(N, C, *size) as a matrix with one row for each pixel."""
-    return np.ascontiguousarray(np.moveaxis(x, 1, -1)).reshape(-1, x.shape[1])
+    batch, channels, *size = x.shape
+    if not x.flags.c_contiguous or channels == 1:
+        return np.ascontiguousarray(np.moveaxis(x, 1, -1)).reshape(-1, channels)
+    planes = x.reshape(batch, channels, prod(size))
+    rows = np.empty((batch, prod(size), channels), x.dtype)
+    # NumPy's inner loop runs along the channels. A few are better copied one by one, and of many
+    # it should read only as many planes at once as the cache can follow.
+    for part in blocks(channels, 1, 1 if channels < _FEW_CHANNELS else _CHANNELS_AT_ONCE):
+        rows[:, :, part] = planes[:, part].mT
+    return rows.reshape(-1, channels)
 
 
 def from_rows(rows: Array, size: Sizes) -> Array:

@@ -51,6 +51,13 @@ def windows(x: Array, kernel: Sizes, counts: Sizes, stride: Sizes, dilation: Siz
     return as_strided(x, x.shape[:2] + kernel + counts, (*x.strides[:2], *steps))
 
 
+def copy_of(view: Array) -> Array:
+    """Contiguous. A dense row is copied as one element, which saves NumPy a loop for each."""
+    if view.flags.c_contiguous or view.strides[-1] != view.itemsize:
+        return np.ascontiguousarray(view)
+    return view.view(f"V{view.shape[-1] * view.itemsize}").copy().view(view.dtype)
+
+
 def overlap_add(columns: Array, canvas: Array, stride: Sizes, dilation: Sizes) -> None:
     """The adjoint of `windows`."""
     kernel, counts = columns.shape[2 : canvas.ndim], columns.shape[canvas.ndim :]
