@@ -14,7 +14,6 @@ from typing import NamedTuple
 from convspec import Report, bench
 from convspec.conformance.files import make_folder
 from convspec.conformance.judging.runner import Runner
-from convspec.conformance.report.model import Timing
 from convspec.conformance.runs.run import LoadedBackend, Unit
 from convspec.conformance.timing.comparing import TIMED_PASSES
 from convspec.conformance.timing.timer import measure
@@ -56,11 +55,11 @@ CUDA_ROWS = (
 )
 
 
-def _row_of(timing: Timing, rows: Sequence[Row]) -> Row:
-    operator = built_in()[timing.op]
+def row_of(op: str, workload: str, rows: Sequence[Row]) -> Row:
+    operator = built_in()[op]
     family = operator.spec.name
     if family in DENSE:
-        values = next(each.values for each in operator.workloads if each.about == timing.workload)
+        values = next(each.values for each in operator.workloads if each.about == workload)
         family = DEPTHWISE if values.get("groups") == values["C"] else family
     return next(row for row in rows if not row.families or family in row.families)
 
@@ -75,7 +74,11 @@ def print_rows(report: Report, rows: Sequence[Row], backend: str) -> None:
                 for t in report.timings
                 if (t.backend, t.passes) == (backend, passes) and t.speedup
             ]
-            if not (ours := [timing for timing in ours if _row_of(timing, rows) is row]):
+            if not (
+                ours := [
+                    timing for timing in ours if row_of(timing.op, timing.workload, rows) is row
+                ]
+            ):
                 print(f"  {passes}: not measured")
                 continue
             by_op = {

@@ -1,5 +1,7 @@
 """Ordinary, causal and transposed convolutions."""
 
+from dataclasses import dataclass
+
 from convspec.backends.cupy.columns import ColumnCorrelation
 from convspec.backends.cupy.direct import DirectCorrelation, is_small_group
 from convspec.backends.cupy.moving import copy_into, three_axes, volume, zero_sums
@@ -62,33 +64,48 @@ class Conv:
         return gradients | bias_gradient(self.plan, grad, self.bias)
 
 
-class CausalConv(Conv):
-    def __init__(
-        self,
-        plan: Plan,
-        x: View,
-        weight: View,
-        bias: View | None,
-        state: View | None,
-        dilation: Sizes,
-        groups: int,
-    ) -> None:
-        past = (weight.shape[2] - 1) * dilation[0]
-        signal = x
-        self._state_length = None if state is None else past
-        if state is not None:
-            signal = plan.empty((*x.shape[:2], past + x.shape[2]), x.dtype)
-            copy_into(plan, signal[:, :, :past], state)
-            copy_into(plan, signal[:, :, past:], x)
-            past = 0
-        super().__init__(plan, signal, weight, bias, (1,), (past,), (0,), dilation, groups, "zeros")
+@dataclass
+class CausalConv:
+    plan: Plan
+    x: View
+    weight: View
+    bias: View | None
+    state: View | None
+    dilation: Sizes
+    groups: int
+
+    @property
+    def _past(self) -> int:
+        return (self.weight.shape[2] - 1) * self.dilation[0]
+
+    def _as_conv(self) -> Conv:
+        """Of the state followed by x, or of x padded with zeros."""
+        signal = self.x
+        padding = self._past
+        if self.state is not None:
+            signal = self.plan.empty((*signal.shape[:2], padding + signal.shape[2]), signal.dtype)
+            copy_into(self.plan, signal[:, :, :padding], self.state)
+            copy_into(self.plan, signal[:, :, padding:], self.x)
+            padding = 0
+        geometry = (1,), (padding,), (0,), self.dilation
+        return Conv(self.plan, signal, self.weight, self.bias, *geometry, self.groups, "zeros")
+
+    def forward(self) -> View:
+        if not is_small_group(self.weight, self.groups):
+            return self._as_conv().forward()
+        # When decoding, the state is most of the data, so it is read where it lies.
+        windows = Windows(
+            self.x.shape[2:], self.weight.shape[2:], (1,), (self._past,), self.dilation
+        )
+        direct = DirectCorrelation(self.plan, self.weight, self.groups, windows, len(self.x))
+        return direct.apply(self.x, self.bias, self.state)
 
     def backward(self, grad: View) -> dict[str, View]:
-        gradients = super().backward(grad)
-        if self._state_length is not None:
+        gradients = self._as_conv().backward(grad)
+        if self.state is not None:
             by_signal = gradients["x"]
-            gradients["state"] = by_signal[:, :, : self._state_length]
-            gradients["x"] = by_signal[:, :, self._state_length :]
+            gradients["state"] = by_signal[:, :, : self._past]
+            gradients["x"] = by_signal[:, :, self._past :]
         return gradients
 
 

@@ -97,16 +97,19 @@ class DirectCorrelation:
         weight = volume(weight)
         return weight.reshape(self.groups, len(weight) // self.groups, *weight.shape[1:])
 
-    def apply(self, wide: View, bias: View | None = None) -> View:
-        return self._slide(wide, self._by_group(self.weight), bias, self.windows)
+    def apply(self, wide: View, bias: View | None = None, state: View | None = None) -> View:
+        """In one dimension, `state` may stand in for the zeros before `wide`."""
+        return self._slide(wide, self._by_group(self.weight), bias, self.windows, state)
 
-    def _slide(self, x: View, weight: View, bias: View | None, windows: Windows) -> View:
+    def _slide(
+        self, x: View, weight: View, bias: View | None, windows: Windows, state: View | None = None
+    ) -> View:
         outputs = prod(weight.shape[:2])
         y = self.plan.empty((self.batch, outputs, *windows.counts), x.dtype)
         strips = _Strips(windows)
         tensors = map(strips.tensor, (volume(self.arranged(x)), weight, volume(y)))
         threads = self.batch * outputs * strips.per_plane
-        strips.launch(self.plan, "direct_conv", threads, *tensors, bias)
+        strips.launch(self.plan, "direct_conv", threads, *tensors, bias, state)
         return y
 
     def adjoint(self, narrow: View, size: Sizes, bias: View | None = None) -> View:

@@ -1,6 +1,7 @@
 """The backend's functions for one device."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from convspec.backends.cupy import (
@@ -53,20 +54,19 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
 
 def functions_on(device: Device) -> dict[str, Function]:
     return {
-        definition.name: definition.labelled(device.planned(_host_code(definition, implementation)))
-        for family, implementation in _IMPLEMENTATIONS.items()
+        definition.name: definition.labelled(device.planned(partial(host_code, definition)))
+        for family in _IMPLEMENTATIONS
         for definition in definitions(family)
     }
 
 
-def _host_code(definition: Definition, implementation: Callable[..., Any]) -> Function:
-    def host_code(plan: Plan, *args: Any, **kwargs: Any) -> Results:
-        arguments = definition.validated(args, kwargs)
-        if not definition.is_backward:
-            outputs: Results = implementation(plan, **arguments).forward()
-            return outputs
-        grad = arguments.pop(GRAD)
-        gradients = implementation(plan, **arguments).backward(grad)
-        return {name: converted(plan, sums, grad.dtype) for name, sums in gradients.items()}
-
-    return host_code
+def host_code(definition: Definition, plan: Plan, /, *args: Any, **kwargs: Any) -> Results:
+    """Adds one call to the plan. Its tensors are views."""
+    arguments = definition.validated(args, kwargs)
+    implementation = _IMPLEMENTATIONS[definition.operator.spec.name]
+    if not definition.is_backward:
+        outputs: Results = implementation(plan, **arguments).forward()
+        return outputs
+    grad = arguments.pop(GRAD)
+    gradients = implementation(plan, **arguments).backward(grad)
+    return {name: converted(plan, sums, grad.dtype) for name, sums in gradients.items()}

@@ -42,7 +42,7 @@ class WorkloadData:
         """Each pass reads its tensors and writes its results once."""
         case = self.case
         dtype = case.precision.name
-        forward = _forward_bytes(case.call, dtype)
+        forward = forward_bytes(case.call, dtype)
         backward = _bytes_of(case.call, dtype, [*case.inputs, GRAD, *case.differentiable])
         return forward + backward if with_backward else forward
 
@@ -54,7 +54,7 @@ def _bytes_of(call: Call, dtype: str, names: Iterable[str]) -> int:
     )
 
 
-def _forward_bytes(call: Call, dtype: str) -> int:
+def forward_bytes(call: Call, dtype: str) -> int:
     return _bytes_of(call, dtype, [*call.given, *call.operator.spec.outputs])
 
 
@@ -62,7 +62,7 @@ def filling_a_gpu(domain: Domain, call: Call, dtype: str) -> tuple[Call, int]:
     """With its batch doubled as often as that takes and the backend accepts, and the factor."""
     batch = batch_dimension(call)
     scale = 1
-    while batch and _forward_bytes(call, dtype) < _GPU_FILLING_BYTES:
+    while batch and forward_bytes(call, dtype) < _GPU_FILLING_BYTES:
         (length,) = call.integers(batch)
         try:
             doubled = call.operator.call(call.variables | {batch: 2 * length}, call.given)

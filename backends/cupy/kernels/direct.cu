@@ -25,6 +25,15 @@ template <int TAPS, int STEP> struct Strip {
             values[j] = within(position, stop) ? read(line + position * stride) : 0;
         }
     }
+
+    template <typename T>
+    __device__ void load_past(const Tensor<const T>& state, Index item, Index channel, Sum<T> (&values)[VALUES]) const {
+#pragma unroll
+        for (int j = 0; j < VALUES; ++j) {
+            const Index position = start + j * pitch;
+            if (position < 0) values[j] = read(state.at(item, channel, state.size[2] + position));
+        }
+    }
 };
 
 // The first output of strip `flat`, and what is left of `flat` beyond one plane.
@@ -33,10 +42,11 @@ template <typename T> __device__ Point strip_origin(Index& flat, const Tensor<T>
     return {{peel(flat, y.size[2]), row, first}};
 }
 
+// If `state` is present, it holds what comes before x along the last axis, in place of the padding's zeros.
 // variants: TAPS, STEP = (1, 0), (4, 1), (8, 1), (4, 2)
 template <typename T, int TAPS, int STEP>
 __global__ void direct_conv(Index count, Tensor<const T> x, Tensor<const T> weight, Tensor<T> y, Tensor<const T> bias,
-                            Length per_line, Axes stride, Axes padding, Axes dilation) {
+                            Tensor<const T> state, Length per_line, Axes stride, Axes padding, Axes dilation) {
     using Inputs = Strip<TAPS, STEP>;
     Index item = thread_index();
     if (item >= count) return;
@@ -60,7 +70,9 @@ __global__ void direct_conv(Index count, Tensor<const T> x, Tensor<const T> weig
                     const Index h = at[1] * stride[1] - padding[1] + b * dilation[1];
                     if (!within(d, x.size[2]) || !within(h, x.size[3])) continue;
                     Sum<T> values[Inputs::VALUES];
-                    strip.load(x.at(item, group * weight.size[2] + c, d, h), x.stride[4], values);
+                    const Index channel = group * weight.size[2] + c;
+                    strip.load(x.at(item, channel, d, h), x.stride[4], values);
+                    if (state.data && strip.start < 0) strip.load_past(state, item, channel, values);
 #pragma unroll
                     for (int k = 0; k < TAPS; ++k) {
                         if (k >= strip.taps) break;
