@@ -31,7 +31,7 @@ Arguments = dict[str, Any]
 
 _STDOUT = 1
 # Each job loads the backends again, which is cheap and safe only for these.
-_CPU_BUILT_INS = {"numpy", "torch", "torch:cpu", "cupy:emulated", "onnxruntime"}
+_LIGHT_BUILT_INS = {"numpy", "torch", "torch:cpu", "cupy:emulated", "onnxruntime", "jax"}
 # A job takes up to a gigabyte with PyTorch, and many cores do not promise that much each.
 _MOST_DEFAULT_JOBS = 8
 # A CI system cancels a job with SIGTERM, and a terminal that closes sends SIGHUP.
@@ -138,7 +138,7 @@ def _with_default_jobs(settings: Settings) -> Settings:
         # Each job would count on the same free memory.
         or settings.huge
         or not settings.backends
-        or not _CPU_BUILT_INS.issuperset(settings.backends)
+        or not _LIGHT_BUILT_INS.issuperset(settings.backends)
     ):
         return settings
     is_small = len(settings.ops) == len(settings.dtypes) == 1

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 from math import prod
 from operator import add
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -176,7 +177,8 @@ class _SharedRows(Correlation):
             phases = by_phase.apply(pad(narrow[items], margins, margins), counts)
             phases = phases.reshape(len(phases), shape[1], *self.stride, *counts)
             for phase in np.ndindex(self.stride):
-                target = wide[items, :, *map(slice, phase, size, self.stride)]
+                positions: Any = map(slice, phase, size, self.stride)
+                target = wide[items, :, *positions]
                 shared = tuple(map(slice, map(min, counts, target.shape[2:])))
                 target[..., *shared] = phases[:, :, *phase, *shared]
         return wide
