@@ -6,11 +6,13 @@ Only these differ between the libraries: how to record an event, and how to fill
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise, starmap
 from math import ceil
 from typing import Any
 
 # Several times the largest L2 cache, so that filling it leaves nothing else there.
 _FLUSH_BYTES = 2**28
+_TIMED_FILLS = 8
 
 
 class Stream(ABC):
@@ -32,10 +34,12 @@ class Stream(ABC):
 
     @cached_property
     def _fill_seconds(self) -> float:
-        self._fill()
-        start = self.mark()
-        self._fill()
-        return self.seconds_between(start, self.mark())
+        """The shortest of a few, as another process may have had the card meanwhile."""
+        marks = [self.mark()]
+        for _ in range(_TIMED_FILLS):
+            self._fill()
+            marks.append(self.mark())
+        return min(starmap(self.seconds_between, pairwise(marks)))
 
     def occupy(self, seconds: float) -> None:
         """Queues work that flushes the cache and takes at least that long, and does not wait."""

@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -109,8 +110,13 @@ def speed(journal: Journal, options: argparse.Namespace) -> None:
         peaks = [gpu_speed.peak_of(peer, dtype) for dtype in PEAK_DTYPES]
         journal.add(Report(seed=report.seed, peaks=peaks))
     for item in items:
-        timings = [timing for each in contestants for timing in gpu_speed.timings_of(each, item)]
-        journal.add(Report(seed=report.seed, timings=timings))
+        try:
+            timings = [each for one in contestants for each in gpu_speed.timings_of(one, item)]
+        except Exception:
+            # The rest is still worth the card's time. The run will count as unfinished.
+            print(f"{item.job} could not be timed:\n{traceback.format_exc()}", flush=True)
+        else:
+            journal.add(Report(seed=report.seed, timings=timings))
 
 
 def run_logged(command: Sequence[str], log: Path) -> None:
@@ -188,6 +194,8 @@ def main() -> int:
         backend.notes.append("; ".join(facts))
     if unfinished:
         report.incomplete = f"it stopped during the stage {unfinished[0]}; go on with --resume"
+    elif "speed" in (options.stages or STAGES) and next(remaining_jobs(report, options), None):
+        report.incomplete = "some workloads could not be timed"
     report.write_json(options.out / "report.json")
     show_report(output_console(), report.model_copy(update={"timings": []}))
     gpu_speed.print_figures(report)

@@ -64,6 +64,7 @@ class Memory(np.ndarray):
         return self.ctypes.data
 
     def __add__(self, offset):
+        assert self.size or not offset
         return self[offset:]
 
     def memset_async(self, value, size):
@@ -90,7 +91,7 @@ class Cupy:
         alloc_pinned_memory=allocate,
         runtime=SimpleNamespace(getDevice=int),
         function=SimpleNamespace(CPointer=int),
-        Event=lambda disable_timing: SimpleNamespace(record=int, synchronize=int),
+        Event=lambda disable_timing: SimpleNamespace(done=True, record=int, synchronize=int),
     )
     ndarray = staticmethod(
         lambda shape, dtype, memory, strides: np.ndarray(shape, dtype, memory, 0, strides)
@@ -158,3 +159,9 @@ def test_an_alarm_raises_once(functions):
         functions["max_unpool1d"](x, np.array([[[0, 3]]]), output_size=3)
     y = functions["max_unpool1d"](x, np.array([[[0, 2]]]), output_size=3)
     assert y.tolist() == [[[1, 0, 1]]]
+
+
+def test_an_empty_result_may_be_a_slice(functions):
+    x, state, weight = (np.ones(shape, np.float32) for shape in [(0, 4, 5), (0, 4, 2), (4, 1, 3)])
+    gradients = functions["causal_conv1d_backward"](x, x, weight, state=state, groups=4)
+    assert gradients["x"].shape == x.shape and not gradients["weight"].any()

@@ -1,6 +1,7 @@
 """Runs plans on a GPU through CuPy."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from threading import Lock
 from typing import Any
@@ -45,7 +46,8 @@ class Gpu(Device):
 class _CardProgram:
     def __init__(self, cupy: Any, plan: Plan, results: Sequence[View]) -> None:
         self._cupy = cupy
-        self._results = results
+        # An empty buffer has a null pointer, to which CuPy adds no offset.
+        self._results = [view if view.size else replace(view, offset=0) for view in results]
         # The launches' structs and the alarms are shared by all calls.
         self._lock = Lock()
         self._buffers = {
@@ -101,7 +103,6 @@ class _Alarms:
         if count := len(self._problems):
             memory = cupy.cuda.alloc_pinned_memory(count * ALARM.itemsize)
             self._flags = np.frombuffer(memory, ALARM, count)
-            self._flags[:] = 0
             for place, number in enumerate(self._problems):
                 self.addresses[number] = memory.ptr + place * ALARM.itemsize
 
@@ -118,13 +119,19 @@ class _Alarms:
         checked = self._cupy.cuda.Event(disable_timing=True)
         after = checking[-1] + 1
         record: Step = lambda addresses: checked.record()  # noqa: E731
-        return [*steps[:after], record, *steps[after:], partial(self._raise_any, checked)]
+        ending = partial(self._raise_any, checked)
+        return [partial(self._clear, checked), *steps[:after], record, *steps[after:], ending]
+
+    def _clear(self, checked: Any, addresses: list[int]) -> None:
+        # The last call's kernels are still running only if that call was interrupted.
+        if not checked.done:
+            checked.synchronize()
+        self._flags[:] = 0
 
     def _raise_any(self, checked: Any, addresses: list[int]) -> None:
         checked.synchronize()
         for is_raised, problem in zip(self._flags.tolist(), self._problems.values()):
             if is_raised:
-                self._flags[:] = 0
                 raise ArgumentError(problem)
 
 

@@ -155,11 +155,17 @@ def _queued(
     ballast = "cupy.empty(2**26, 'float32')"
     if is_torch:
         ballast = f"torch.empty(2**26, device={description.device!r})"
+    results = " = ".join([*request.outputs, "outputs", "gradients"])
+    dropped = f"{results} = None  # the memory that is reused must not hold the right results"
     lines = [
         f"inputs, ballast = [{', '.join(request.plain_data)}], {ballast}",
         f"originals = [tensor{copy} for tensor in inputs]",
-        "for tensor in [*inputs, *[ballast] * 200]:  # keeps the stream busy",
+        "for tensor in inputs:",
         "    tensor[...] = 0",
+        *[dropped, *call_lines, dropped],
+        *_wait(description),
+        "for _ in range(200):  # keeps the stream busy",
+        "    ballast[...] = 0",
         "for tensor, original in zip(inputs, originals):",
         "    tensor[...] = original",
         *call_lines,

@@ -23,6 +23,8 @@ def queued(
     originals = [arrays.clone(tensor) for tensor in inputs]
     for tensor in inputs:
         tensor[...] = 0
+    # Each stream reuses its own freed memory, which must not hold the right results already.
+    arrays.wait(call())
     arrays.stream.occupy(_BUSY_SECONDS)
     for tensor, original in zip(inputs, originals):
         tensor[...] = original
