@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from convspec import ConvspecError, Report, check
-from convspec.conformance.files import write_atomically
+from convspec.conformance.files import make_folder, write_atomically
 from convspec.conformance.report import tables, verdict
 from convspec.conformance.report.formats.html import as_html
 from convspec.conformance.report.formats.terminal import (
@@ -47,6 +47,7 @@ def main() -> int:
     parser.add_argument("--op", action="append", default=[])
     parser.add_argument("--html", type=Path, default=Path("build/report.html"))
     options = parser.parse_args()
+    make_folder(options.html.parent)
     has_card = shutil.which("nvidia-smi")
     backends = ["numpy", *(["torch:cuda", "cupy"] if has_card else ["torch", "cupy:emulated"])]
     with error_console().status("starting") as status:

@@ -177,7 +177,7 @@ class _SharedRows(Correlation):
             phases = by_phase.apply(pad(narrow[items], margins, margins), counts)
             phases = phases.reshape(len(phases), shape[1], *self.stride, *counts)
             for phase in np.ndindex(self.stride):
-                positions = map(slice, phase, size, self.stride)
+                positions: Any = tuple(map(slice, phase, size, self.stride))
                 target = wide[items][..., *positions]
                 shared: Any = tuple(map(slice, map(min, counts, target.shape[2:])))
                 target[..., *shared] = phases[:, :, *phase, *shared]
