@@ -18,7 +18,7 @@ from convspec.conformance.report.formats.terminal import (
 )
 from convspec.conformance.report.tables import Cell, Table
 
-# A fifth of a full check. It has every option and layout, and the broadest of the real sizes.
+# A fifth of a full check: most options and layouts, and the broadest of the real sizes.
 CASES = 100
 # Seconds for one operator, which only the emulator runs out of.
 BUDGET = 2
