@@ -195,6 +195,10 @@ JAX = [
     ("XLA's simplifier", "conv2d", "float32", {"x": ones((1, 1, 6, 4)),
      "weight": ones((1, 1, 2, 5)), "stride": 2,
      "padding": 1}, "dx", 0, 1),
+    # One tap of one input lands on each output.
+    ("A transposed convolution is", "conv_transpose2d", "float32", {"x": ones((1, 1, 1, 3)),
+     "weight": ones((1, 1, 2, 2)), "stride": (1, 2), "padding": 1, "padding_end": (0, 2),
+     "output_padding": (0, 1)}, "y", 0, 1),
     # Beyond the border nothing changes.
     ("A position past", "grid_sample2d", "float32", {"x": [[[[1, 2]]]], "grid": [[[[3e9, 0]]]],
      "padding_mode": "border"}, "dgrid", 0, 0),

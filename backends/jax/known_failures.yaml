@@ -20,6 +20,11 @@
   when: padding_mode == "zeros" and any(stride > 1 and K > 1 and padding >= dilation * (K - 1)) and any(K > M)
   reason: XLA's simplifier aborts on the input gradient when one axis is strided and fully padded, and another is short.
 
+- op: [conv_transpose2d, conv_transpose3d]
+  kind: crash
+  when: any(stride > 1 and K > 1 and padding >= dilation * (K - 1)) and any(K > L)
+  reason: A transposed convolution is that input gradient, and XLA's simplifier aborts on it in the same way.
+
 - op: grid_sample
   kind: value
   when: padding_mode != "zeros" and (largest(grid) + 1) / 2 * max(L) >= 2147483647
