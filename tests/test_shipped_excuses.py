@@ -16,6 +16,7 @@ from random import Random
 import numpy as np
 import pytest
 
+from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.domain import Domain
 from convspec.conformance.generation.random_cases import ordinary_recipe, small_recipe
 from convspec.conformance.judging.runner import Runner
@@ -153,3 +154,16 @@ def test_behind_low_precision(dtype):
         operator = built_in()[op]
         cases = lazily(small_cases(operator, PRECISIONS[dtype].lowered(parts)))
         assert_all_are_reported("torch", cases, results_of(operator))
+
+
+@pytest.mark.parametrize(("length", "read", "is_excused"), [(6, 3, True), (5, 2, False)])
+def test_cudas_gradient_one_pixel_early_is_excused_only_at_a_tie(length, read, is_excused):
+    operator = built_in()["resize1d"]
+    call = operator.bind({"x": (1, 1, length)}, {"size": 1, "mode": "nearest"})
+    tensors = {"x": np.ones((1, 1, length), np.float32), "grad": np.ones((1, 1, 1), np.float32)}
+    case = Case(call, PRECISIONS["float32"], tensors)
+    assert case.gradients["x"].value.argmax() == read
+    runner = planted("torch:cuda")
+    runner.worker.fault, runner.worker.tensor = lambda dx: np.roll(dx, -1), "dx"
+    (failure,) = runner.run(case).failures
+    assert bool(excuse_for(KNOWN["torch:cuda"], runner, case, failure)) == is_excused
