@@ -7,8 +7,18 @@ import numpy as np
 
 from convspec.backends.geometry import Sizes
 from convspec.backends.numpy.boxes import bin_numbers, corners, images_of, round_half_away
-from convspec.backends.numpy.sampling import Sampler, Taps, from_rows, linear_taps, to_rows
+from convspec.backends.numpy.sampling import (
+    Sampler,
+    Taps,
+    from_rows,
+    linear_taps,
+    row_dots,
+    to_rows,
+)
 from convspec.spec.numerics.precision import Array
+
+# Merging the taps of one pixel costs each tap about as much as reading this many channels.
+_CHANNELS_WORTH_A_SORT = 128
 
 
 def _bin_taps(position: Array, share: Array, length: int, bins: Sizes) -> Taps:
@@ -24,10 +34,12 @@ def _bin_taps(position: Array, share: Array, length: int, bins: Sizes) -> Taps:
     return Taps(for_each_bin(index), for_each_bin(weight * share), for_each_bin(slope * share))
 
 
-def _without_spare_taps(sampler: Sampler) -> Any:
-    """Small boxes take fewer samples than the largest, and their spare taps have no weight."""
-    matrix = sampler.matrix().copy()
+def _compacted(matrix: Any, channels: int) -> Any:
+    """Small boxes have spare taps of no weight, and the samples of a small bin share pixels."""
+    matrix = matrix.copy()
     matrix.eliminate_zeros()
+    if channels >= _CHANNELS_WORTH_A_SORT:
+        matrix.sum_duplicates()
     return matrix
 
 
@@ -70,16 +82,18 @@ class _AlignedBins:
 def align(x: Array, output_size: Sizes, **arguments: Any) -> Array:
     """With `offset` among the arguments, this is the deformable form."""
     sampler = _AlignedBins(x, output_size=output_size, **arguments).sampler
-    return from_rows(_without_spare_taps(sampler) @ to_rows(x), output_size)
+    return from_rows(_compacted(sampler.matrix(), x.shape[1]) @ to_rows(x), output_size)
 
 
 def align_backward(grad: Array, x: Array, **arguments: Any) -> dict[str, Array]:
     bins, grad_rows = _AlignedBins(x, **arguments), to_rows(grad)
-    gradients = {"x": from_rows(_without_spare_taps(bins.sampler).T @ grad_rows, x.shape[2:])}
+    matrix = _compacted(bins.sampler.matrix(), x.shape[1])
+    gradients = {"x": from_rows(matrix.T @ grad_rows, x.shape[2:])}
     if "offset" in arguments:
-        by_position = bins.sampler.position_gradient(to_rows(x), grad_rows).reshape(
-            2, len(grad), *grad.shape[2:]
-        )
+        rows = to_rows(x)
+        slopes = (_compacted(bins.sampler.matrix(slope_axis=axis), x.shape[1]) for axis in range(2))
+        by_position = np.stack([row_dots(slope @ rows, grad_rows) for slope in slopes])
+        by_position = by_position.reshape(2, len(grad), *grad.shape[2:])
         gradients["offset"] = np.moveaxis((by_position * bins.reach)[::-1], 0, 1)
     return gradients
 

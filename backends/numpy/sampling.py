@@ -19,8 +19,9 @@ SAMPLE_COST = 8
 _NEAR = 2**30
 _FEW_TAPS = 8
 _LONG_ROW = 16
-_FEW_CHANNELS = 5
-_CHANNELS_AT_ONCE = 16
+_FEW_CHANNELS = 4
+# In elements, to fit the second-level cache.
+_TRANSPOSED_BLOCK = 2**16
 
 
 @dataclass(frozen=True)
@@ -109,10 +110,16 @@ def to_rows(x: Array) -> Array:
         return np.ascontiguousarray(np.moveaxis(x, 1, -1)).reshape(-1, channels)
     planes = x.reshape(batch, channels, prod(size))
     rows = np.empty((batch, prod(size), channels), x.dtype)
-    # NumPy's inner loop runs along the channels. A few are better copied one by one, and of many
-    # it should read only as many planes at once as the cache can follow.
-    for part in blocks(channels, 1, 1 if channels < _FEW_CHANNELS else _CHANNELS_AT_ONCE):
-        rows[:, :, part] = planes[:, part].mT
+    if channels <= _FEW_CHANNELS:
+        # Or NumPy would make them its inner loop.
+        for channel in range(channels):
+            rows[:, :, channel] = planes[:, channel]
+    else:
+        # Planes that lie a power of two apart evict each other from the cache. So a part of each is
+        # copied first, and is made one position shorter than the block allows.
+        for items in blocks(batch, channels * prod(size), _TRANSPOSED_BLOCK):
+            for part in blocks(prod(size), channels, _TRANSPOSED_BLOCK - channels):
+                rows[items, part] = np.ascontiguousarray(planes[items, :, part]).mT
     return rows.reshape(-1, channels)
 
 
