@@ -59,5 +59,5 @@ $(FOR_CHECK): pyproject.toml
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e ".[torch,jax,onnx,cuda13,bench,docs,dev]"
+	$(BIN)/pip install --quiet -e ".[torch,jax,onnx,bench,docs,dev]"
 	touch $@

@@ -5,15 +5,12 @@ Every case has new shapes, and after a few it would go eager without a word.
 
 import sys
 from collections.abc import Callable
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 # More graphs than a default run asks for, and few enough that a long one stays within memory.
 MOST_GRAPHS = 1000
 
 
-def without_eager_fallback(call: Callable[[], Result]) -> Result:
+def without_eager_fallback[Result](call: Callable[[], Result]) -> Result:
     if (dynamo := sys.modules.get("torch._dynamo")) is None:
         return call()
     config = dynamo.config

@@ -11,7 +11,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
-        with: {python-version: "3.11"}
+        with: {python-version-file: .python-version}
       - run: .ci/run
 
   check:
@@ -23,7 +23,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
-        with: {python-version: "3.11"}
+        with: {python-version-file: .python-version}
       - run: pip install ".[torch]"
       - run: convspec check numpy torch cupy:emulated --shard ${{ matrix.shard }}/3 --json ${{ matrix.shard }}.json
       - if: always()
@@ -37,7 +37,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
-        with: {python-version: "3.11"}
+        with: {python-version-file: .python-version}
       - uses: actions/download-artifact@v4
         with: {pattern: shard-*, path: shards, merge-multiple: true}
       - run: pip install .
@@ -52,7 +52,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
-        with: {python-version: "3.11"}
+        with: {python-version-file: .python-version}
       - run: .ci/lowest torch
 
   fuzz:
@@ -61,7 +61,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
-        with: {python-version: "3.11"}
+        with: {python-version-file: .python-version}
       - run: pip install .
       - uses: actions/cache/restore@v4
         with: {path: .hypothesis/examples, key: "fuzz-${{ github.run_id }}", restore-keys: fuzz-}

@@ -15,7 +15,7 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from random import Random
-from typing import Literal, TypeVar
+from typing import Literal
 
 from agreement import Agreement, compare
 from clauses import as_text
@@ -31,7 +31,6 @@ from convspec.conformance.worker.worker import Worker
 from convspec.spec.model.catalog import built_in
 from convspec.spec.numerics.precision import PRECISIONS
 
-Result = TypeVar("Result")
 Verdict = Literal["caught", "condition never met", "effect not seen"]
 
 # Faults come operator by operator, so the latest plan is the one to keep.
@@ -144,7 +143,7 @@ def _share(part: int, whole: int) -> str:
     return f"{part} of {whole} ({part / max(whole, 1):.1%})"
 
 
-def _results(
+def _results[Result](
     function: Callable[[Trial], Result], trials: list[Trial], jobs: int
 ) -> Iterator[Result]:
     if jobs == 1:

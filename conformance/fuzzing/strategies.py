@@ -7,7 +7,6 @@ case one thing at a time. The solver then makes the call valid, so nothing is fi
 from operator import itemgetter
 from pathlib import Path
 from random import Random
-from typing import TypeVar
 
 from hypothesis import strategies as st
 
@@ -21,8 +20,6 @@ from convspec.spec.errors import ConvspecError
 from convspec.spec.language.syntax import Place
 from convspec.spec.model.catalog import operator_named
 from convspec.spec.numerics.precision import precision_named
-
-T = TypeVar("T")
 
 
 def cases(
@@ -43,7 +40,7 @@ def cases(
     return without_mutations(st.builds(build, _selections(domain), st.integers(0, 2**32 - 1)))
 
 
-def without_mutations(strategy: st.SearchStrategy[T]) -> st.SearchStrategy[T]:
+def without_mutations[T](strategy: st.SearchStrategy[T]) -> st.SearchStrategy[T]:
     """Hypothesis follows each example with five in which one draw is copied over another.
 
     Here that mostly repeats the case. It leaves the elements of a unique list alone.

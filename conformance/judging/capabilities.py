@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from inspect import Parameter, Signature
-from typing import TypeVar
 
 from convspec.backends.loading import Description
 from convspec.conformance.cases.case import Case
@@ -15,8 +14,6 @@ from convspec.spec.language.syntax import Place
 from convspec.spec.model.catalog import Catalog, select
 from convspec.spec.model.operator import Operator
 from convspec.spec.numerics.precision import Precision
-
-Setting = TypeVar("Setting")
 
 # Only a near-identical name is taken for a misspelt keyword, as `strides` is for `stride`.
 _MISSPELLING_LIKENESS = 0.85
@@ -98,7 +95,7 @@ def _read(name: str, description: Description, catalog: Catalog) -> Capabilities
     return Capabilities(name, description, domains, backward_keywords, low_precision)
 
 
-def _by_operator(
+def _by_operator[Setting](
     catalog: Catalog, setting: str, table: Mapping[str, Setting]
 ) -> Iterator[tuple[str, Setting]]:
     """A key may name a whole family."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
@@ -24,8 +24,6 @@ MARKS = "wrong"
 
 _NOT_FINITE = frozenset(["nan", "partly_nan"])
 
-Item = TypeVar("Item")
-
 
 def _as_list(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
@@ -44,8 +42,8 @@ def _as_text(value: object) -> object:
     return str(value) if isinstance(value, bool) else value
 
 
-OneOrMore = Annotated[list[Item], BeforeValidator(_as_list)]
-Words = Annotated[list[Item], BeforeValidator(_as_words)]
+type OneOrMore[Item] = Annotated[list[Item], BeforeValidator(_as_list)]
+type Words[Item] = Annotated[list[Item], BeforeValidator(_as_words)]
 
 
 class Entry(Model):

@@ -10,13 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import geometric_mean
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from convspec.conformance.coverage.goals import KIND_LABELS
 from convspec.conformance.report.model import Agreement, Report, Result, Timing
 from convspec.spec.text import percent
-
-Row = TypeVar("Row")
 
 # Larger numbers are written with an exponent, so that a figure takes at most four characters.
 _LARGEST_PLAIN = 1e4
@@ -35,7 +33,7 @@ class Table(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Column(Generic[Row]):
+class Column[Row]:
     heading: str
     cell: Callable[[Row], Cell | str]
     legend: str = ""
@@ -132,7 +130,9 @@ def _short(number: float) -> str:
     return f"{number:.1f}" if number < 10 else f"{number:.0f}"
 
 
-def _table(columns: Iterable[Column[Row]], rows: Iterable[Row], remarks: Iterable[str]) -> Table:
+def _table[Row](
+    columns: Iterable[Column[Row]], rows: Iterable[Row], remarks: Iterable[str]
+) -> Table:
     columns = list(columns)
 
     def cell(column: Column[Row], row: Row) -> Cell:

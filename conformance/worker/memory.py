@@ -5,7 +5,7 @@ import resource
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from convspec.backends.arrays import NumpyArrays
 from convspec.backends.layouts import lay_out
@@ -13,7 +13,7 @@ from convspec.conformance.worker.protocol import ResultType
 from convspec.spec.numerics.precision import Array, DType
 from convspec.spec.numerics.shapes import Shape
 
-DeviceArray: TypeAlias = Any
+type DeviceArray = Any
 """An array of the backend's own library. Those libraries are optional, so it has no static type."""
 
 M_PERTURB = -6

@@ -5,15 +5,13 @@ from functools import partial
 from operator import matmul
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from convspec.backends.arrays import NumpyArrays
 from convspec.backends.streams import Stream
 from convspec.spec.numerics.precision import PRECISIONS
-
-Returned = TypeVar("Returned")
 
 # Three samples give a median and a spread. More than the most would add nothing to either.
 _FEWEST_SAMPLES = 3
@@ -40,7 +38,7 @@ class Times(NamedTuple):
     """What a call takes to return, if the samples are a device's time alone."""
 
 
-def timed(arrays: NumpyArrays, work: Callable[[], Returned]) -> tuple[Returned, float]:
+def timed[Returned](arrays: NumpyArrays, work: Callable[[], Returned]) -> tuple[Returned, float]:
     arrays.wait()
     start = perf_counter()
     results = work()

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeAlias
 
 import numpy as np
 
@@ -29,7 +28,7 @@ class TensorFacts:
         return self.layout == "contiguous" if self.is_row_major is None else self.is_row_major
 
 
-Value: TypeAlias = "Number | str | slice | Tensor | Plane | TensorFacts | tuple[Value, ...]"
+type Value = Number | str | slice | Tensor | Plane | TensorFacts | tuple[Value, ...]
 """A tuple holds one value for each spatial axis."""
 
 Scope = Mapping[str, Value]

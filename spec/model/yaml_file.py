@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -10,8 +10,6 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from convspec.spec.errors import ConvspecError, suggest
 from convspec.spec.language.syntax import Place
 from convspec.spec.limits import MAX_BYTES, MAX_YAML_DEPTH, read_within_limit
-
-Parsed = TypeVar("Parsed")
 
 
 class Model(BaseModel):
@@ -96,7 +94,7 @@ class YamlFile:
     def error(self, keys: Sequence[str | int], message: str) -> ConvspecError:
         return ConvspecError(f"{self.place(*keys)}: {message}")
 
-    def parse(self, adapter: TypeAdapter[Parsed]) -> Parsed:
+    def parse[Parsed](self, adapter: TypeAdapter[Parsed]) -> Parsed:
         try:
             return adapter.validate_python(self.data)
         except ValidationError as error:

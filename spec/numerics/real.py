@@ -1,16 +1,16 @@
 """Arrays of real numbers that know how far a correct kernel may be from them."""
 
 from dataclasses import dataclass
-from typing import TypeAlias, cast, overload
+from typing import cast, overload
 
 import numpy as np
 
 from convspec.spec.numerics.precision import Array
 
-Exact: TypeAlias = Array | int | float
+type Exact = Array | int | float
 """Integers, truth values or constants, which carry no error. A NumPy scalar counts as an Array."""
 
-Radius: TypeAlias = Array | None
+type Radius = Array | None
 """A non-negative array, or None for zero, which saves most of the work on exact data."""
 
 UNBOUNDED = 1e100
@@ -48,7 +48,7 @@ class Real:
         return largest(self.value) if self.scale is None else self.scale
 
 
-Number: TypeAlias = Real | Exact
+type Number = Real | Exact
 """Every index variable has an array axis of its own, so numbers broadcast against each other."""
 
 
