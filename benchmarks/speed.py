@@ -34,7 +34,7 @@ CPU_ROWS = (
     Row("deform_conv2d", "4; 8 with backward", ["deform_conv2d"]),
     Row("RoI operators", "2", ROI),
     Row("deform_resample2d, irregular_conv2d, deformable RoI operators", "2", DEFORMABLE),
-    Row("every other operator", "0.5, none under 0.2"),
+    Row("every other operator", "0.5, no workload under 0.3"),
 )
 DENSE = ("conv", "conv_transpose", "causal_conv1d")
 DEPTHWISE = "depthwise"

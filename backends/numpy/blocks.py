@@ -51,9 +51,8 @@ def by_items(
 def _empty_batch(like: Array, count: int) -> Array:
     """In the same layout, so that filling it transposes nothing."""
     order = [0, *sorted(range(1, like.ndim), key=lambda axis: -like.strides[axis])]
-    return np.empty([count, *(like.shape[axis] for axis in order[1:])], like.dtype).transpose(
-        np.argsort(order)
-    )
+    in_memory = np.empty([count, *(like.shape[axis] for axis in order[1:])], like.dtype)
+    return in_memory.transpose(np.argsort(order).tolist())
 
 
 def first_largest(taps: Array) -> tuple[Array, Array]:

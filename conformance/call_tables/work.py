@@ -84,7 +84,7 @@ def work_of(table: CallTable) -> Array:
     operator = table.operator
     family = operator.family
     lengths = [length for formula in family.indices.values() for length in table.lengths(formula)]
-    scratch = np.abs(sum(table.lengths(family.scratch)))
+    scratch = np.abs(np.asarray(sum(table.lengths(family.scratch))))
     formulas = np.maximum(_in_formulas(table, lengths, scratch), _WORK_PER_SCRATCH_VALUE * scratch)
     if operator.callees(family.forward):
         outputs = np.maximum(_product(lengths), _product(table.shapes[GRAD]))

@@ -66,7 +66,7 @@ def error_pattern(expected: Expected, observed: Array, excess: Array) -> ErrorPa
 def _common_ratio(right: Array, wrong: Array) -> float | None:
     with np.errstate(all="ignore"):
         ratios = wrong / right
-        if not np.isfinite([ratios, right]).all():
+        if not (np.isfinite(ratios).all() and np.isfinite(right).all()):
             return None
         is_common = np.allclose(ratios, ratios[0], rtol=RATIO_TOLERANCE, atol=0)
     return float(ratios[0]) if is_common else None

@@ -173,7 +173,8 @@ class MatrixProduct(Broadcasting):
         sizes = [1 if axis in self.inner else self.sizes[axis] for axis in order]
         inverse_order = sorted(range(len(order)), key=order.__getitem__)
         left, right = (each[0] if len(each) == 1 else each.sum(axis=0) for each in (left, right))
-        return np.transpose((left @ right).reshape(sizes), inverse_order)
+        product: Array = left @ right
+        return product.reshape(sizes).transpose(inverse_order)
 
     def measure(self, left: Array, right: Array) -> tuple[Array, Array, float]:
         largest_term = largest(left.max(axis=(0, 2)) * right.max(axis=(0, 3)))
