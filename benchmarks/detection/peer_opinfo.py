@@ -21,6 +21,8 @@ _FAMILIES = {
     "interpolate": "resize",
     "pixel_shuffle": "depth_to_space",
 }
+# Variants that share a name with one of those, but compute something else.
+_OTHER_OPERATORS = ("area", "inter-area", "grad")
 # Those of torch.testing.assert_close, which an OpInfo may loosen.
 _RTOL, _ATOL = 1.3e-6, 1e-5
 
@@ -28,7 +30,7 @@ _RTOL, _ATOL = 1.3e-6, 1e-5
 def opinfo_cases() -> Iterator[PeerCase]:
     for info in op_db:
         name = info.name.removeprefix("nn.functional.")
-        if name in _FAMILIES and info.variant_test_name not in ("area", "grad"):
+        if name in _FAMILIES and info.variant_test_name not in _OTHER_OPERATORS:
             torch.manual_seed(0)
             for sample in info.sample_inputs("cpu", torch.float32):
                 for case in _translated(info, name, sample):
