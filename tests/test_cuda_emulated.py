@@ -172,6 +172,11 @@ def test_a_call_is_planned_once_for_each_layout_and_alignment():
     assert len(plans) == 3
 
 
+def test_an_attribute_may_be_a_numpy_scalar():
+    x = np.arange(4, dtype=np.float32).reshape(1, 4, 1, 1)
+    assert emulated.depth_to_space(x, block_size=np.int64(2)).tolist() == [[[[0, 1], [2, 3]]]]
+
+
 def test_an_array_of_another_library_is_named():
     with pytest.raises(TypeError, match=r"expected numpy\.ndarray, not .*Foreign"):
         emulated.depth_to_space(type("Foreign", (), {"__dlpack__": None})(), block_size=2)

@@ -39,7 +39,9 @@ _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def serve(channel: Connection) -> None:
-    faulthandler.enable(all_threads=False)
+    # The C stack is mostly Python's own, and would push the backend's output out of a finding.
+    without_c_stack = {"c_stack": False} if sys.version_info >= (3, 14) else {}
+    faulthandler.enable(all_threads=False, **without_c_stack)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):
         # If memory runs out, Linux should end this process and not the checker.

@@ -6,6 +6,8 @@ from functools import lru_cache
 from math import gcd
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convspec.backends.cupy.planning.plan import Plan
 from convspec.backends.cupy.planning.sources import DType
 from convspec.backends.cupy.planning.views import WIDEST_ACCESS, View
@@ -61,7 +63,7 @@ class Device(ABC):
                     forms.append((View, array.dtype, array.shape, array.strides, misalignment))
                 elif isinstance(value, list):
                     forms.append((tuple, tuple(value)))
-                elif not hasattr(value, "__dlpack__"):
+                elif isinstance(value, np.generic) or not hasattr(value, "__dlpack__"):
                     # With its type, because 1, 1.0 and True are equal.
                     forms.append((type(value), value))
                 else:
