@@ -15,6 +15,7 @@ from convspec.spec.errors import ArgumentError
 REFUSALS = (
     "coordinates must be one of",
     "padding_within_half_a_kernel",
+    "bicubic_is_planar",
     "L must be an integer of at least 1",
 )
 # The spec would take gigabytes over a larger output at once.

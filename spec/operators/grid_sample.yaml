@@ -106,6 +106,8 @@ workloads:
 frameworks:
   PyTorch:
     name: torch.nn.functional.grid_sample
+    differences:
+      - PyTorch 2.16 also takes bicubic in three dimensions.
   ONNX:
     name: GridSample
     differences:
