@@ -15,6 +15,8 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recvfds
 
+from convspec.conformance.forking import beside_threads
+
 
 def main() -> None:
     descriptor = int(sys.argv[1])
@@ -25,7 +27,8 @@ def main() -> None:
             warm_imports = control.recv()
             (channel,) = recvfds(carrier, 1)
             _import_for_workers(warm_imports)
-            worker = os.fork()
+            with beside_threads():
+                worker = os.fork()
             if worker == 0:
                 control.close()
                 carrier.close()

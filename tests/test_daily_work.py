@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -235,3 +236,12 @@ def test_a_stored_invalid_call_meets_the_known_failures(backend, tmp_path):
     assert fuzz(path, **options).exit_code == 1
     (tmp_path / "known.yaml").write_text("- {op: all, demand: refuse, kind: accepted, reason: r}")
     assert fuzz(path, known=tmp_path / "known.yaml", **options).results[0].status == "known"
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_caller_with_threads_gets_no_warning(backend, recwarn, jobs):
+    path = backend("conv1d = right.conv1d")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int)
+        assert check(path, dtypes="float32", cases=100, jobs=jobs).exit_code == 0
+    assert [str(each.message) for each in recwarn] == []

@@ -16,6 +16,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from typing import cast
 
+from convspec.conformance.forking import beside_threads
 from convspec.conformance.report.model import Command, Report
 from convspec.conformance.runs.loop import Deliver, Progress
 from convspec.conformance.runs.run import Run, Unit, one_thread
@@ -38,7 +39,8 @@ def run_in_jobs(run: Run, tasks_for: TasksFor, progress: Progress, deliver: Deli
     arguments = (run.command, run.settings)
     with ProcessPoolExecutor(run.settings.jobs, context, _Job.start, arguments) as pool:
         try:
-            opening = pool.submit(_Job.opening)
+            with beside_threads():
+                opening = pool.submit(_Job.opening)
             # This is only there to make a second job load its backends meanwhile.
             pool.submit(_Job.opening)
             report, units = opening.result()

@@ -21,6 +21,7 @@ from typing import NamedTuple, cast
 
 from convspec.conformance.cases.case import Case
 from convspec.conformance.cases.recipe import Recipe
+from convspec.conformance.forking import beside_threads
 from convspec.conformance.worker.worker import core_count
 from convspec.spec.errors import ConvspecError
 from convspec.spec.evaluation.expected import Expected, Forward
@@ -74,7 +75,9 @@ def looking_ahead(
     ours, theirs = context.Pipe(duplex=False)
     # How many the checker has taken. It is read without a lock, as a stale count does no harm.
     taken = context.RawValue("q", 0)
-    if not (pid := os.fork()):
+    with beside_threads():
+        pid = os.fork()
+    if not pid:
         try:
             ours.close()
             _serve(islice(plan(), cases), precision, with_gradients, theirs, lambda: taken.value)
