@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 FOR_CHECK := .venv/.installed-for-check
-# CuPy's extra, if there is a card. CUDA 13 needs driver 580.
+# CuPy, if there is a card. CUDA 13 needs driver 580, and PyTorch brings its libraries.
 DRIVER = $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | head -n 1 | cut -d . -f 1)
-CUDA = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo ,cuda13 || echo ,cuda12))
+CUPY = $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cupy-cuda13x || echo '-e ".[cuda12]"'))
 LINKS := build/links/convspec
 JOBS ?= 2
 WHEELS ?= wheels
@@ -54,7 +54,7 @@ links:
 
 $(FOR_CHECK): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e ".[torch$(CUDA)]"
+	$(BIN)/pip install --quiet -e ".[torch]" $(CUPY)
 	touch $@
 
 $(INSTALLED): pyproject.toml
