@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import signal
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -52,6 +53,8 @@ def _finish(outputs: Outputs, run: Callable[[Progress], Report]) -> int:
             signal.signal(number, stop)
     # What has been imported stays, so collections need not walk it again and again.
     gc.freeze()
+    # Hypothesis then cannot see what keeps its own generator alive.
+    warnings.filterwarnings("ignore", "It looks like `register_random`")
     try:
         outputs.prepare()
         with _progress_bar(stopping) as progress, _news_shown():

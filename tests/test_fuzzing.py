@@ -66,3 +66,8 @@ app()
     command = [sys.executable, "-c", program, *arguments]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=60)
     assert "Exception ignored" in result.stderr and result.returncode == 2
+
+
+def test_the_command_prints_no_warning(backend, cli):
+    result = cli("fuzz", backend("conv1d = right.conv1d"), "--dtype=float32", "--time=4s")
+    assert "conv1d" in result.stdout and "Warning" not in result.stderr
