@@ -69,5 +69,7 @@ app()
 
 
 def test_the_command_prints_no_warning(backend, cli):
-    result = cli("fuzz", backend("conv1d = right.conv1d"), "--dtype=float32", "--time=4s")
-    assert "conv1d" in result.stdout and "Warning" not in result.stderr
+    path = backend("depth_to_space = right.depth_to_space")
+    # Hypothesis starts after 120 planned cases.
+    result = cli("fuzz", path, "--dtype=float32", "--seed=1", "--cases=150")
+    assert result.returncode == 0 and "Warning" not in result.stderr
